@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
-from preflight.report.saved import to_json
+from preflight.saved import to_json
 from support.lab import PREFLIGHT
 from support.simulation import Simulation, machines
 from timing import expect, show

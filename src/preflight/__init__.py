@@ -10,13 +10,13 @@ from preflight.version import __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from preflight.api import run
-    from preflight.report import Report
-    from preflight.report.saved import load_report
+    from preflight.model.report import Report
+    from preflight.saved import load_report
 
 __all__ = ["InputError", "Report", "__version__", "load_report", "run"]
 
 # Loaded on first use, so that `preflight --help` does not wait for paramiko.
-_HOMES = {"run": "api", "Report": "report", "load_report": "report.saved"}
+_HOMES = {"run": "api", "Report": "model.report", "load_report": "saved"}
 
 
 def __getattr__(name: str) -> object:

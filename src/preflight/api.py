@@ -11,8 +11,8 @@ from typing import Any
 
 from preflight.errors import InputError
 from preflight.hosts import HostList, load_hosts
+from preflight.model.report import Report
 from preflight.options import Options
-from preflight.report import Report
 from preflight.survey.cluster import NoProgress, Progress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
@@ -25,8 +25,8 @@ async def check(hosts: HostList, options: Options, progress: Progress, stop: asy
     """Log in to the nodes and check them. Setting `stop` ends the run early, with a report of what is known."""
     stopwatch = Stopwatch()
     async with connector(hosts, options) as connect, survey(hosts, options, connect, progress, stop) as cluster:
-        judged = cluster.assessment
-    return stopwatch.report(judged)
+        assessment = cluster.assessment
+    return stopwatch.report(assessment)
 
 
 def _plain(value: object) -> object:

@@ -1,10 +1,133 @@
-"""`python -m preflight.saved` prints the JSON Schema of a report."""
+"""Reports to JSON and back. `python -m preflight.saved` prints their JSON Schema."""
 
+from __future__ import annotations
+
+import io
 import json
+import os
+import re
+import sys
+from contextlib import nullcontext, suppress
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 
-from preflight.report.saved import json_schema, load_report, to_json
+import msgspec
 
-__all__ = ["json_schema", "load_report", "to_json"]
+from preflight.errors import InputError
+from preflight.model.report import SCHEMA, Report
+from preflight.text import decode, one_line, printable_tree, size
+
+T = TypeVar("T")
+MAX_BYTES = 1 << 30
+_CHUNK_BYTES, _START_BYTES = 1 << 20, 4096
+# Deeper values stay on one line, which gives each pair, rank, check and fact a line of its own for grep.
+_INDENTED_LEVELS = 4
+_BEYOND_ASCII = re.compile("[^\x00-\x7e]+")
+
+
+def to_json(report: Report) -> str:
+    """Return the report as indented JSON. It is pure ASCII, so that no locale or terminal can misread it."""
+    encoded = bytearray()
+    _write_indented(report, 0, encoded)
+    encoded += b"\n"
+    return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], encoded.decode())
+
+
+def _on_one_line(value: Any) -> bytes:
+    try:
+        encoded = msgspec.json.encode(value)
+    except UnicodeEncodeError:  # undecodable bytes from a command line or an environment
+        encoded = msgspec.json.encode(printable_tree(msgspec.to_builtins(value)))
+    return msgspec.json.format(encoded, indent=0)
+
+
+def _write_indented(value: Any, level: int, out: bytearray) -> None:
+    """Append a value to one buffer, since a large cluster's report is hundreds of megabytes."""
+    if level < _INDENTED_LEVELS and is_dataclass(value):
+        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    if level >= _INDENTED_LEVELS or not value or not isinstance(value, dict | list):
+        out += _on_one_line(value)
+        return
+    outer = b"\n" + b"  " * level
+    opening, closing = (b"{", b"}") if isinstance(value, dict) else (b"[", b"]")
+    for at, item in enumerate(value):
+        out += (b"," if at else opening) + outer + b"  "
+        if isinstance(value, dict):
+            out += _on_one_line(item) + b": "
+            item = value[item]
+        _write_indented(item, level + 1, out)
+    out += outer + closing
+
+
+def load_report(path: str | Path) -> Report:
+    """Read a saved report, from stdin when `path` is `-`."""
+    return load_as(path, Report, Any)
+
+
+def load_as(path: str | Path, kind: type[T], outline: Any) -> T:
+    """Read a report into `kind`. Fields that `outline` does not name are skipped while parsing, to save time."""
+    from_stdin = str(path) == "-"
+    name = "standard input" if from_stdin else one_line(str(path))
+    try:
+        with nullcontext(sys.stdin.buffer) if from_stdin else open(path, "rb") as file:
+            data = _read(file, name)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
+    try:
+        document = _parse(data, name, outline)
+        _check_schema(document, name)
+        return msgspec.convert(printable_tree(document), kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name} is not a valid preflight report: {error}") from None
+    except RecursionError:
+        raise InputError(f"{name} is not a preflight report: it is nested too deeply") from None
+
+
+def _read(file: BinaryIO, name: str) -> bytes:
+    """Read a report, and refuse as soon as it shows that the file is something else or is too large."""
+    too_large = InputError(f"{name} is over {size(MAX_BYTES)}, the limit for a report")
+    with suppress(io.UnsupportedOperation):
+        if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            raise too_large
+    data = bytearray(file.read(_CHUNK_BYTES))
+    if decode(bytes(data[:_START_BYTES])).lstrip()[:1] not in "{[":
+        raise InputError(f"{name} is not JSON; save a report with --output RUN.json or --format json")
+    while chunk := file.read(_CHUNK_BYTES):
+        data += chunk
+        if len(data) > MAX_BYTES:
+            raise too_large
+    return bytes(data)
+
+
+def _parse(data: bytes, name: str, outline: Any) -> Any:
+    text = decode(data).strip()
+    if not text:
+        raise InputError(f"{name} is empty")
+    try:
+        return msgspec.json.decode(text, type=outline)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError as error:
+        if "truncated" in str(error):
+            raise InputError(f"{name} is truncated: the JSON stops before its end") from None
+        raise InputError(f"{name} is truncated or damaged: {error}") from None
+
+
+def _check_schema(document: Any, name: str) -> None:
+    schema = document.get("schema") if isinstance(document, dict) else None
+    if type(schema) is not int or schema < 1:
+        raise InputError(f"{name} is not a preflight report: it has no schema number")
+    if schema > SCHEMA:
+        raise InputError(f"{name} has schema {schema} and this preflight reads up to {SCHEMA}; upgrade preflight")
+
+
+def json_schema() -> dict[str, Any]:
+    """Return the JSON Schema of a report. It allows unknown fields, since releases may add some."""
+    schema = msgspec.json.schema(Report)
+    schema["$defs"]["Report"]["properties"]["schema"] = {"const": SCHEMA}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "preflight report", **schema}
+
 
 if __name__ == "__main__":
     print(json.dumps(json_schema(), indent=2))

@@ -7,7 +7,7 @@ import sys
 import jsonschema
 import pytest
 
-from preflight.report.saved import json_schema
+from preflight.saved import json_schema
 from support.lab import PREFLIGHT, Nic
 
 

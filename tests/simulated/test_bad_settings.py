@@ -79,9 +79,9 @@ def test_a_bad_setting_and_a_bad_node_are_both_found(ending, least):
 def test_a_harmless_difference_does_not_shield_a_node_that_hangs():
     cluster = cluster_where(lambda rank: rank.machine.name == "n3", HANG)
     cluster["n2"].env["NCCL_CUMEM_ENABLE"] = "0"
-    judged = cluster.assess()
-    assert (judged.usable, judged.settings.unset) == (["n1", "n2", "n4"], [])
-    first, *later = hangs(judged)
+    assessment = cluster.assess()
+    assert (assessment.usable, assessment.settings.unset) == (["n1", "n2", "n4"], [])
+    first, *later = hangs(assessment)
     assert first is None and sum(later) < 30
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from preflight.agent.counters import snapshot
-from preflight.report.saved import to_json
+from preflight.saved import to_json
 from support.hardware import Box
 from support.nics import Card
 from support.simulation import Port, Simulation, alarms, machines

@@ -30,9 +30,9 @@ def test_one_node_that_hangs_costs_one_full_deadline(size, least):
 def test_a_hang_within_every_node_costs_one_full_deadline(gpu_cluster):
     cluster = gpu_cluster(Box(gpus=4), size=2)
     cluster.collective = lambda slots, env: HANG if len(slots) > 1 and "NCCL_P2P_DISABLE" not in env else None
-    judged = cluster.assess()
-    assert alarms(build_report(judged)) == [("gpu.p2p", "n1 n2")]
-    assert hangs(judged).count(None) == 1
+    assessment = cluster.assess()
+    assert alarms(build_report(assessment)) == [("gpu.p2p", "n1 n2")]
+    assert hangs(assessment).count(None) == 1
 
 
 def test_slow_nodes_are_kept_while_the_one_that_hangs_is_found():

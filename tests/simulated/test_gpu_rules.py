@@ -2,7 +2,7 @@
 
 import pytest
 
-from preflight.checks.node.gpu_torch import has_kernels
+from preflight.checks.gpus.torch import has_kernels
 from preflight.render.terminal import render_text
 from support.hardware import Box, uuid
 from support.simulation import Port, alarms

@@ -65,7 +65,7 @@ def test_one_gpu_is_singled_out(gpu_cluster, least):
 
 
 @pytest.mark.parametrize(
-    ("fails", "cure", "code", "culprits"),
+    ("fails", "switch", "code", "culprits"),
     [
         (lambda slots: sum(node == "n2" for node, _ in slots) > 1, "NCCL_P2P_DISABLE", "gpu.p2p", "n2"),
         (lambda slots: len(slots) > 8, "NCCL_MNNVL_ENABLE", "gpu.p2p", "n1 n2 n3 n4"),
@@ -73,13 +73,13 @@ def test_one_gpu_is_singled_out(gpu_cluster, least):
         (lambda slots: len(nodes(slots)) > 1, "NCCL_NET", "rdma.path", "n1 n2 n3 n4"),
     ],
 )
-def test_a_setting_that_separates_causes_is_a_diagnosis_and_not_the_advice(gpu_cluster, fails, cure, code, culprits):
+def test_a_setting_that_separates_causes_is_a_diagnosis_and_not_the_advice(gpu_cluster, fails, switch, code, culprits):
     cluster = gpu_cluster(WITH_RDMA)
-    cluster.collective = lambda slots, env: HANG if fails(slots) and cure not in env else None
+    cluster.collective = lambda slots, env: HANG if fails(slots) and switch not in env else None
     report = cluster.run()
     assert alarms(report) == [(code, culprits)]
-    assert f"export {cure}=" in report.findings[0].fix
-    assert not report.recommendation or cure not in report.recommendation.env
+    assert f"export {switch}=" in report.findings[0].fix
+    assert not report.recommendation or switch not in report.recommendation.env
 
 
 def test_a_failed_ranks_log_names_the_cause_once(gpu_cluster):
@@ -202,7 +202,7 @@ def test_a_pass_does_not_vouch_for_a_rendezvous_that_it_did_not_use(options):
 def test_collectives_are_left_out_where_torch_lacks_them_or_they_cost_too_much(size, torch, left_out):
     cluster = Simulation(machines(size))
     cluster["n2"].torch = {"version": torch, "cuda": ""}
-    (attempt,) = cluster.assess(mesh="sampled").case.seen.attempts
+    (attempt,) = cluster.assess(mesh="sampled").view.observations.attempts
     assert set(OPERATIONS) - set(attempt.group.operations) == left_out
 
 

@@ -14,10 +14,10 @@ TWINS = {f"{stem}: {twin.name}": (kind, twin) for stem, kind in KINDS.items() fo
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_a_healthy_machine_passes_with_no_warning(kind, read_box, tmp_path):
-    judged = build_cluster(kind, None, read_box, tmp_path).assess(**kind.options)
-    report = build_report(judged)
+    assessment = build_cluster(kind, None, read_box, tmp_path).assess(**kind.options)
+    report = build_report(assessment)
     assert (report.verdict, alarms(report)) == ("pass", [])
-    assert {job.transport.name for job in judged.case.jobs.values()} == {kind.transport}
+    assert {job.transport.name for job in assessment.view.jobs.values()} == {kind.transport}
     assert (report.collectives[0].backend, report.collectives[0].status) == ("nccl", "pass")
     assert (report.recommendation.exclude, report.recommendation.unset) == ([], [])
     assert {name: report.recommendation.env.get(name, value) for name, value in kind.env.items()} == kind.env

@@ -24,17 +24,17 @@ def trials():
         rng = random.Random(seed)
         cluster = random_cluster(rng, least=9)
         planted = plant(cluster, rng, rng.choices([p for p in PLANTERS if p is not everywhere], k=rng.randint(0, 3)))
-        judged = cluster.assess()
-        found.append((seed, planted, judged, build_report(judged)))
+        assessment = cluster.assess()
+        found.append((seed, planted, assessment, build_report(assessment)))
     return found
 
 
 def test_the_report_is_a_pure_function_of_the_observations(trials):
-    for seed, _, judged, report in trials[:30]:
-        seen = copy.deepcopy(judged.case.seen)
-        before = repr(seen)  # a node's RDMA facts compare by identity, so a copy never equals them
-        assert build_report(assess(seen)) == report, f"seed {seed}"
-        assert repr(seen) == before, f"seed {seed}"
+    for seed, _, assessment, report in trials[:30]:
+        observations = copy.deepcopy(assessment.view.observations)
+        before = repr(observations)  # a node's RDMA facts compare by identity, so a copy never equals them
+        assert build_report(assess(observations)) == report, f"seed {seed}"
+        assert repr(observations) == before, f"seed {seed}"
 
 
 def test_advice_comes_from_findings(trials):
@@ -67,12 +67,12 @@ def test_no_fault_hides_behind_another_and_no_named_node_looks_healthy(trials):
 
 
 def test_every_address_that_a_kept_node_needs_was_probed_or_is_reported(trials):
-    for seed, _, judged, report in trials:
-        seen = judged.case.seen
-        for node in judged.usable:
-            for endpoint in judged.case.jobs[node].needed:
-                probes = seen.mesh.get(endpoint, {})
-                works = all(source in probes and probes[source].ok for source in judged.usable)
+    for seed, _, assessment, report in trials:
+        observations = assessment.view.observations
+        for node in assessment.usable:
+            for endpoint in assessment.view.jobs[node].needed:
+                probes = observations.mesh.get(endpoint, {})
+                works = all(source in probes and probes[source].ok for source in assessment.usable)
                 assert works or any(f.severity == "fail" for f in report.findings), f"seed {seed}"
 
 

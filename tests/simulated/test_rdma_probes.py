@@ -288,7 +288,7 @@ def test_a_sweep_compares_only_ports_of_one_rate():
 
 
 def test_a_sweep_sends_no_load_through_a_busy_node(monkeypatch):
-    monkeypatch.setattr("preflight.survey.rdma.idle_nodes", lambda seen: ["n1", "n3", "n4"])
+    monkeypatch.setattr("preflight.survey.rdma.idle_nodes", lambda observations: ["n1", "n3", "n4"])
     report = run(cluster(), sweep=True)
     assert {node for pair in report.rdma_pairs if pair.gbps for node in (pair.source, pair.target)} == {
         "n1",

@@ -232,7 +232,7 @@ def test_a_plugin_ignores_nccl_ib_disable(gpu_cluster):
         ({"NCCL_IB_DISABLE": "1", "NCCL_NET_PLUGIN": "none"}, "sockets"),
         ({"NCCL_NET": "Socket"}, "sockets"),
     ):
-        assert gpu_cluster(box, size=2).assess(env=env, backend="none").case.jobs["n1"].transport.name == name
+        assert gpu_cluster(box, size=2).assess(env=env, backend="none").view.jobs["n1"].transport.name == name
 
 
 MANAGEMENT = {"link_layer": "Ethernet", "rate": "25 Gb/sec (1X EDR)", "model": "0x1015"}

@@ -23,8 +23,8 @@ def replay(gpu_cluster):
 
 @pytest.mark.parametrize("name", outcomes())
 def test_the_verdict_matches_the_real_job_and_names_the_cause(replay, name):
-    trial, recorded, judged = TRIALS[name], outcomes()[name], replay(name)
-    report = build_report(judged)
+    trial, recorded, assessment = TRIALS[name], outcomes()[name], replay(name)
+    report = build_report(assessment)
     job_failed = recorded["real job"] in ("fails", "hangs") or name.startswith("rank_")
     assert (report.verdict == "fail") == job_failed
     assert alarms(report) == trial.alarms
@@ -33,17 +33,17 @@ def test_the_verdict_matches_the_real_job_and_names_the_cause(replay, name):
     assert (advice and advice.exclude) == trial.exclude
     if advice:
         assert (advice.verified_by, advice.unset) == ("nccl", trial.unset)
-    assert hangs(judged).count(None) <= 1
+    assert hangs(assessment).count(None) <= 1
 
 
 @pytest.mark.parametrize("name", ["core_docker0_admitted", "cause_link_local_veth"])
 def test_a_predicted_hang_runs_last_and_adds_at_most_15_seconds(replay, name):
-    judged = replay(name)
-    assert [(attempt.group.as_job, attempt.ok) for attempt in judged.case.seen.attempts] == [
+    assessment = replay(name)
+    assert [(attempt.group.as_job, attempt.ok) for attempt in assessment.view.observations.attempts] == [
         (False, True),
         (True, False),
     ]
-    (deadline,) = hangs(judged)
+    (deadline,) = hangs(assessment)
     assert deadline <= 15
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from preflight.checks.node.settings import intended_name
+from preflight.checks.job.settings import intended_name
 from preflight.model.nccl.settings import integer
 from support.simulation import Port, Simulation, alarms, machines
 

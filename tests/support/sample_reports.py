@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from preflight.report import (
+from preflight.model.report import (
     CHECKS,
     SCHEMA,
     Check,

@@ -4,13 +4,13 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
 from preflight.cli.saved import diff
 from preflight.errors import InputError
+from preflight.model.report import CHECKS, Member, RdmaPair, Transfer
 from preflight.render.changes import render_changes
-from preflight.report import CHECKS, Member, RdmaPair, Transfer
 from preflight.report.compare import SlowedLink, VersionChange, compare
-from preflight.report.saved import to_json
+from preflight.saved import to_json
 from support.sample_reports import (
     bare,
     healthy,

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from preflight import cli
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
 from preflight.options import Options
 from preflight.render.findings_page import findings_page
 from support import ROOT

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from preflight.model.report import SCHEMA, Finding, Node, Report
 from preflight.render.terminal import render_text
-from preflight.report import SCHEMA, Finding, Node, Report
 from support.job_logs import CHATTER, OOM, SYSTEM_ERROR, TRAINING, causes, info, only, report_on, uses
 
 HEARTBEAT = (

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from preflight.gate.node_zero import _summary
 from preflight.launch.from_login import Ending
-from preflight.launch.node_zero import _summary
 from preflight.launch.relay import Labeller
 from preflight.launch.start import NOT_STARTED
+from preflight.model.report import SCHEMA, Finding, Node, Report
 from preflight.render.terminal import render_text
-from preflight.report import SCHEMA, Finding, Node, Report
-from preflight.report.saved import to_json
+from preflight.saved import to_json
 from support.job_logs import OOM, SYSTEM_ERROR, TRAINING, causes, only, report_on
 
 FINDING = Finding(

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
 from preflight.explain.conclude.choose import findings_in
 from preflight.explain.scan.prefilter import patterns
 from preflight.explain.scan.scanner import Scanner

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from preflight.launch import guard
-from preflight.launch.member import Member, NodeZeroLost, Setup
+from preflight.checks.collective import switches as switches
+from preflight.gate import guard
+from preflight.gate import messages as wire
+from preflight.gate.client import SocketChannel, WrongToken
+from preflight.gate.member import Member, NodeZeroLost, Setup
 from preflight.model.frameworks import FRAMEWORKS
 from preflight.options import Options
-from preflight.plan.collective import cures
 from preflight.survey import calls
-from preflight.transport import gate_messages as wire
-from preflight.transport.gate_client import SocketChannel, WrongToken
 
 OPTIONS = Options(init_file="/shared/init", require_import=["numpy"])
 
@@ -27,7 +27,7 @@ def test_the_list_holds_the_calls_of_the_survey_and_none_that_starts_a_job():
 
 
 def test_a_node_accepts_the_variable_of_every_framework_and_every_cure():
-    of_cures = {cure.name for cure in vars(cures).values() if isinstance(cure, cures.Cure)}
+    of_cures = {switch.name for switch in vars(switches).values() if isinstance(switch, switches.TransportSwitch)}
     assert of_cures | {framework.variable for framework in FRAMEWORKS.values() if framework.variable} <= guard.SETTINGS
 
 

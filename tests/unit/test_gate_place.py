@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from preflight.errors import InputError
-from preflight.launch.launchers import LAUNCHERS
-from preflight.launch.place import find_place, with_master
-from preflight.launch.roster import Node, absent_names
+from preflight.gate.launchers import LAUNCHERS
+from preflight.gate.messages import Process
+from preflight.gate.place import find_place, with_master
+from preflight.gate.roster import Node, absent_names
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.options import Options
-from preflight.transport.gate_messages import Process
 
 STEP = "SLURM_JOB_ID=7 SLURM_STEP_NODELIST=gpu[07-09,12],cpu1 SLURM_STEP_NUM_NODES=5 SLURM_NODEID=1"
 SRUN = f"{STEP} SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=40 SLURM_NTASKS=80"

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
+from preflight.model.report import CHECKS, Check, Collective, Pair, RdmaPair, Transfer
 from preflight.render.html import render_html
 from preflight.render.shell import drain_lines, paste_lines
-from preflight.report import CHECKS, Check, Collective, Pair, RdmaPair, Transfer
 from support.sample_reports import (
     MARKUP,
     bare,

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from preflight.model.report import Collective, RdmaPair, Transfer
 from preflight.render.prometheus import render_prometheus
-from preflight.report import Collective, RdmaPair, Transfer
 from support import ROOT
 from support.needs import unavailable
 from support.sample_reports import MARKUP, bare, healthy, saying, with_blocked_node, with_finding, with_network

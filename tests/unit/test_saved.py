@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from preflight.cli.output import FORMATS, render
 from preflight.cli.saved import report as report_command
 from preflight.errors import InputError
-from preflight.report.saved import json_schema, load_report, to_json
+from preflight.saved import json_schema, load_report, to_json
 from support import DATA, ROOT
 from support.sample_reports import MARKUP, bare, healthy, saying, with_blocked_node, with_finding
 

@@ -7,42 +7,41 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from preflight.advice.choice import Contest, chosen_endpoints, contest
+from preflight.advice.choice import CandidateNetworks, candidate_networks, chosen_endpoints
 from preflight.advice.moving import with_cost_of_moving
 from preflight.advice.settings import settings_for
-from preflight.checks.case import Case, job_attempt, logs_of
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
+from preflight.checks.access import access_faults
+from preflight.checks.collective.faults import benchmark_faults, collective_faults, skipped_faults
 from preflight.checks.fault import SYSTEM_ERROR, Fault
 from preflight.checks.incomplete import gap_faults, unprobed_faults
-from preflight.checks.network.collective import benchmark_faults, collective_faults, skipped_faults
+from preflight.checks.job.frameworks import framework_faults
+from preflight.checks.job.needs import missing_faults
 from preflight.checks.network.counters import with_counter_faults
-from preflight.checks.network.frameworks import framework_faults
 from preflight.checks.network.gloo import gloo_faults
 from preflight.checks.network.interfaces import broken_endpoints, network_faults
-from preflight.checks.network.rdma_log import with_logged_transports
-from preflight.checks.network.rdma_paths import rdma_path_faults
-from preflight.checks.network.rendezvous import rendezvous_faults
 from preflight.checks.network.throughput import throughput_faults
-from preflight.checks.node import node_faults
-from preflight.checks.node.access import access_faults
-from preflight.checks.node.needs import missing_faults
+from preflight.checks.nodes import node_faults
+from preflight.checks.rdma.log import with_logged_transports
+from preflight.checks.rdma.paths import rdma_path_faults
+from preflight.checks.rendezvous.faults import rendezvous_faults
+from preflight.checks.view import ClusterView, job_attempt, logs_of
 from preflight.model.collective import Attempt
 from preflight.model.job import jobs_of, same_in_effect
 from preflight.model.observations import Observations
 from preflight.model.rendezvous import MasterTrial
+from preflight.model.report import SEVERITY_ORDER, Backend
 from preflight.model.settings import Settings
 from preflight.model.topology import Topology
 from preflight.plan.master import working_trial
-from preflight.report import Backend
-from preflight.report.schema import GRAVITY
 
 
 @dataclass(frozen=True)
 class Assessment:
     """What the observations so far amount to. The survey reads it to learn what to test next."""
 
-    case: Case
-    rivals: Contest | None  # the networks that are equally good but for their speed
+    view: ClusterView
+    candidates: CandidateNetworks | None  # the networks that are equally good but for their speed
     faults: list[Fault]
     usable: list[str]  # the nodes that nothing rules out; empty when they are too few for a job
     testable: list[str]  # those, and the nodes that only a prediction rules out
@@ -53,44 +52,50 @@ class Assessment:
     def _usable(self) -> set[str]:
         return set(self.usable)
 
-    def is_remedied(self, fault: Fault) -> bool:
+    def is_fixed_by_settings(self, fault: Fault) -> bool:
         """Tell whether the settings remove this fault."""
-        return _remedy_applies(fault, self._usable)
+        return _settings_fix_applies(fault, self._usable)
 
     def verifying_attempt(self, nodes: Collection[str]) -> Attempt | None:
         """Return a collective that passed on all these nodes under settings that act as the recommended ones do."""
-        for attempt in reversed(self.case.seen.attempts):
+        for attempt in reversed(self.view.observations.attempts):
             covers = attempt.ok and set(attempt.group.nodes).issuperset(nodes)
-            if covers and same_in_effect(self.case.jobs, nodes, attempt.settings, self.settings, attempt.backend):
+            if covers and same_in_effect(self.view.jobs, nodes, attempt.settings, self.settings, attempt.backend):
                 return attempt
         return None
 
 
-def _remedy_applies(fault: Fault, usable: set[str]) -> bool:
+def _settings_fix_applies(fault: Fault, usable: set[str]) -> bool:
     """A setting is not worth its cost for the sake of nodes that are left out anyway."""
-    if fault.remedy is None or usable.isdisjoint(fault.nodes):
+    if fault.settings_fix is None or usable.isdisjoint(fault.nodes):
         return False
-    return not fault.remedy.between or sum(not usable.isdisjoint(group) for group in fault.remedy.between) > 1
+    return (
+        not fault.settings_fix.between or sum(not usable.isdisjoint(group) for group in fault.settings_fix.between) > 1
+    )
 
 
 def _is_settled(fault: Fault, usable: set[str]) -> bool:
     """Tell whether the usable nodes of a fault differ only from nodes that are left out anyway."""
-    is_difference = bool(fault.remedy and fault.remedy.between)
-    return is_difference and not usable.isdisjoint(fault.nodes) and not _remedy_applies(fault, usable)
+    is_difference = bool(fault.settings_fix and fault.settings_fix.between)
+    return is_difference and not usable.isdisjoint(fault.nodes) and not _settings_fix_applies(fault, usable)
 
 
-def _weighed(faults: Iterable[Fault], seen: Observations) -> list[Fault]:
+def _downgrade_refuted_predictions(faults: Iterable[Fault], observations: Observations) -> list[Fault]:
     """Soften the predictions that a collective has refuted, and those about a backend that the job does not use."""
     passed: defaultdict[Backend, set[str]] = defaultdict(set)
-    if (attempt := job_attempt(seen)) and attempt.ok and len(attempt.group.nodes) >= min(2, len(seen.nodes)):
+    if (
+        (attempt := job_attempt(observations))
+        and attempt.ok
+        and len(attempt.group.nodes) >= min(2, len(observations.nodes))
+    ):
         passed[attempt.backend].update(attempt.group.nodes)
 
     def is_excused(fault: Fault) -> bool:
-        if fault.predicts == "nccl" and seen.options.backend == "gloo":
+        if fault.predicts == "nccl" and observations.options.backend == "gloo":
             return True
         return fault.predicts is not None and fault.nodes.keys() <= passed[fault.predicts]
 
-    return [fault.softened() if is_excused(fault) else fault for fault in faults]
+    return [fault.as_warning() if is_excused(fault) else fault for fault in faults]
 
 
 def _without_symptoms(faults: list[Fault]) -> list[Fault]:
@@ -107,8 +112,8 @@ def _without_symptoms(faults: list[Fault]) -> list[Fault]:
 
     def hides(cause: Fault, fault: Fault, node: str) -> bool:
         if cause.code == fault.code:
-            return fault.severity != "fail" and not fault.remedy
-        as_grave = GRAVITY[cause.severity] >= GRAVITY[fault.severity]
+            return fault.severity != "fail" and not fault.settings_fix
+        as_grave = SEVERITY_ORDER[cause.severity] >= SEVERITY_ORDER[fault.severity]
         return as_grave and (not fault.excludes or (cause.excludes and node not in cause.spared))
 
     def is_symptom(fault: Fault) -> bool:
@@ -123,11 +128,11 @@ def _ruled_out(faults: Iterable[Fault]) -> set[str]:
     return {node for fault in faults for node in fault.rules_out}
 
 
-def _remaining(case: Case, faults: Iterable[Fault]) -> list[str]:
+def _remaining(view: ClusterView, faults: Iterable[Fault]) -> list[str]:
     """Return the nodes on the chosen network that no fault rules out, if they are enough for a job."""
-    seen, left_out = case.seen, _ruled_out(faults)
-    nodes = [node for node in case.chosen if node not in left_out]
-    return nodes if len(nodes) >= min(2, len(seen.hosts) - len(seen.aliases)) else []
+    observations, left_out = view.observations, _ruled_out(faults)
+    nodes = [node for node in view.chosen if node not in left_out]
+    return nodes if len(nodes) >= min(2, len(observations.hosts) - len(observations.aliases)) else []
 
 
 def _without_dead_rails(of_network: list[Fault], of_rdma: list[Fault]) -> list[Fault]:
@@ -141,62 +146,75 @@ def _without_dead_rails(of_network: list[Fault], of_rdma: list[Fault]) -> list[F
     ]
 
 
-def _faults_between_nodes(case: Case, of_nodes: list[Fault]) -> list[Fault]:
-    seen = case.seen
-    of_network = with_counter_faults(case, with_cost_of_moving(case, _weighed(network_faults(case), seen)))
+def _faults_between_nodes(view: ClusterView, of_nodes: list[Fault]) -> list[Fault]:
+    observations = view.observations
+    of_network = with_counter_faults(
+        view, with_cost_of_moving(view, _downgrade_refuted_predictions(network_faults(view), observations))
+    )
     broken = (fault for fault in of_network if fault.severity == "fail" and CODES[fault.code].column != "nccl uses")
-    of_rdma = list(rdma_path_faults(case))
+    of_rdma = list(rdma_path_faults(view))
     faults = [
         *_without_dead_rails(of_network, of_rdma),
-        *gloo_faults(case, {node for fault in broken for node in fault.nodes}),
-        *framework_faults(case),
+        *gloo_faults(view, {node for fault in broken for node in fault.nodes}),
+        *framework_faults(view),
         *of_rdma,
-        *throughput_faults(case),
-        *gap_faults(case),
-        *unprobed_faults(case),
+        *throughput_faults(view),
+        *gap_faults(view),
+        *unprobed_faults(view),
     ]
-    faults = _weighed(faults, seen)
-    return [*faults, *collective_faults(case, [*of_nodes, *faults]), *benchmark_faults(case)]
+    faults = _downgrade_refuted_predictions(faults, observations)
+    return [*faults, *collective_faults(view, [*of_nodes, *faults]), *benchmark_faults(view)]
 
 
-def _unexplained_absences(case: Case, faults: list[Fault]) -> Iterator[Fault]:
+def _unexplained_absences(view: ClusterView, faults: list[Fault]) -> Iterator[Fault]:
     """Report the nodes that the chosen network does not join and no failure names, so none is left out in silence."""
     named = {node for fault in faults if fault.severity == "fail" for node in fault.nodes}
-    if case.chosen and (absent := [node for node in case.jobs if node not in case.chosen and node not in named]):
+    if view.chosen and (absent := [node for node in view.jobs if node not in view.chosen and node not in named]):
         yield Fault(
             code="link.blocked",
-            nodes=dict.fromkeys(absent, f"not joined to the others by {case.main.name}"),
+            nodes=dict.fromkeys(absent, f"not joined to the others by {view.main.name}"),
             summary="{This node does|These nodes do} not work with all the others on any one network.",
             fix="Fix the other failures first. If this one remains, check the node's addresses, routes and firewall.",
             job_error=SYSTEM_ERROR,
         )
 
 
-def assess(seen: Observations) -> Assessment:
+def assess(observations: Observations) -> Assessment:
     """Judge the observations. This is a pure function, and a stage that has not run yet simply adds no fault."""
-    jobs, topology = with_logged_transports(jobs_of(seen), logs_of(job_attempt(seen))), Topology(seen)
-    of_nodes = _weighed([*access_faults(seen), *node_faults(seen, jobs), *missing_faults(seen)], seen)
-    broken = broken_endpoints(Case(seen, jobs, topology, chosen={}))
-    rivals = contest(topology, jobs, jobs.keys() - _ruled_out(of_nodes), broken) if topology.probes else None
-    case = Case(seen, jobs, topology, chosen_endpoints(rivals, jobs, seen.samples) if rivals else {})
+    jobs, topology = (
+        with_logged_transports(jobs_of(observations), logs_of(job_attempt(observations))),
+        Topology(observations),
+    )
+    of_nodes = _downgrade_refuted_predictions(
+        [*access_faults(observations), *node_faults(observations, jobs), *missing_faults(observations)], observations
+    )
+    broken = broken_endpoints(ClusterView(observations, jobs, topology, chosen={}))
+    candidates = (
+        candidate_networks(topology, jobs, jobs.keys() - _ruled_out(of_nodes), broken) if topology.probes else None
+    )
+    view = ClusterView(
+        observations, jobs, topology, chosen_endpoints(candidates, jobs, observations.samples) if candidates else {}
+    )
 
-    faults = [*of_nodes, *_faults_between_nodes(case, of_nodes)]
-    faults += _unexplained_absences(case, faults)
-    usable = _remaining(case, faults)
+    faults = [*of_nodes, *_faults_between_nodes(view, of_nodes)]
+    faults += _unexplained_absences(view, faults)
+    usable = _remaining(view, faults)
 
     # These depend on which nodes are usable, and rule none out.
-    master = working_trial(seen, usable)
-    faults += [*rendezvous_faults(case, master), *skipped_faults(case, usable, faults)]
+    master = working_trial(observations, usable)
+    faults += [*rendezvous_faults(view, master), *skipped_faults(view, usable, faults)]
     together = set(usable)
-    faults = _without_symptoms([fault.softened() if _is_settled(fault, together) else fault for fault in faults])
+    faults = _without_symptoms([fault.as_warning() if _is_settled(fault, together) else fault for fault in faults])
 
-    remedies = [fault.remedy for fault in faults if fault.remedy and _remedy_applies(fault, together)]
+    settings_fixes = [
+        fault.settings_fix for fault in faults if fault.settings_fix and _settings_fix_applies(fault, together)
+    ]
     return Assessment(
-        case=case,
-        rivals=rivals,
+        view=view,
+        candidates=candidates,
         faults=faults,
         usable=usable,
-        testable=_remaining(case, (fault for fault in faults if not fault.predicts)),
-        settings=settings_for(case, usable, remedies),
+        testable=_remaining(view, (fault for fault in faults if not fault.predicts)),
+        settings=settings_for(view, usable, settings_fixes),
         master=master,
     )

@@ -19,7 +19,7 @@ _SAMPLED_PAIRS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Contest:
+class CandidateNetworks:
     """The networks that join the same, largest, set of nodes. The likeliest comes first."""
 
     nodes: list[str]
@@ -61,7 +61,9 @@ class _Merit(NamedTuple):
     leaves_by_own_interface: bool
 
 
-def contest(topology: Topology, jobs: Jobs, fit: Collection[str], broken: set[Endpoint]) -> Contest | None:
+def candidate_networks(
+    topology: Topology, jobs: Jobs, fit: Collection[str], broken: set[Endpoint]
+) -> CandidateNetworks | None:
     """Return the best networks, or None where no two nodes work together. Unfit nodes count only to break ties."""
     usable = selectable(jobs) - broken
     networks = [n for n in topology.networks if any(e in usable for e in n.members.values())]
@@ -91,7 +93,9 @@ def contest(topology: Topology, jobs: Jobs, fit: Collection[str], broken: set[En
     best = networks[0]
     if len(joined[best]) < min(2, len(jobs)):
         return None
-    return Contest(joined[best], [n for n in networks if joined[n] == joined[best] and merits[n] == merits[best]])
+    return CandidateNetworks(
+        joined[best], [n for n in networks if joined[n] == joined[best] and merits[n] == merits[best]]
+    )
 
 
 def rdma_carries_data(jobs: Jobs, nodes: Collection[str]) -> bool:
@@ -104,12 +108,12 @@ def sample_round(network: Network, nodes: list[str]) -> list[tuple[str, Endpoint
     return [(source, network.members[target]) for source, target in zip(few[::2], few[1::2], strict=False)]
 
 
-def speed_samples(rivals: Contest, jobs: Jobs, idle: Collection[str]) -> list[list[tuple[str, Endpoint]]]:
+def speed_samples(candidates: CandidateNetworks, jobs: Jobs, idle: Collection[str]) -> list[list[tuple[str, Endpoint]]]:
     """Return rounds of transfers that compare the networks. Each round measures one network."""
-    nodes = [node for node in rivals.nodes if node in idle]
-    if len(rivals.networks) < 2 or len(nodes) < 2 or rdma_carries_data(jobs, rivals.nodes):
+    nodes = [node for node in candidates.nodes if node in idle]
+    if len(candidates.networks) < 2 or len(nodes) < 2 or rdma_carries_data(jobs, candidates.nodes):
         return []
-    return [sample_round(network, nodes) for network in rivals.networks]
+    return [sample_round(network, nodes) for network in candidates.networks]
 
 
 def sampled_gbps(network: Network, samples: list[Transfer]) -> float | None:
@@ -118,20 +122,20 @@ def sampled_gbps(network: Network, samples: list[Transfer]) -> float | None:
     return max(own, default=None)
 
 
-def winners(rivals: Contest, jobs: Jobs, samples: list[Transfer]) -> list[Network]:
+def fastest(candidates: CandidateNetworks, jobs: Jobs, samples: list[Transfer]) -> list[Network]:
     """Return the fastest network, with its equals. Nominal speed separates links that are all faster than the probe."""
-    speeds = {network: speed for network in rivals.networks if (speed := sampled_gbps(network, samples))}
+    speeds = {network: speed for network in candidates.networks if (speed := sampled_gbps(network, samples))}
     if not speeds:
-        return rivals.networks[:1]
+        return candidates.networks[:1]
     quick = [network for network, speed in speeds.items() if speed >= _EQUAL_SHARE * max(speeds.values())]
     nominal = {network: nominal_speed(network, jobs) for network in quick}
     rails = [network for network in quick if nominal[network] == max(nominal.values())]
-    first = rivals.nodes[0]
+    first = candidates.nodes[0]
     # One interface can be on an IPv4 and an IPv6 network, and mixed families do not work together.
     return [n for n in rails if (":" in n.members[first].ip) == (":" in rails[0].members[first].ip)]
 
 
-def chosen_endpoints(rivals: Contest, jobs: Jobs, samples: list[Transfer]) -> dict[str, list[Endpoint]]:
+def chosen_endpoints(candidates: CandidateNetworks, jobs: Jobs, samples: list[Transfer]) -> dict[str, list[Endpoint]]:
     """Return each joined node's endpoints on the winning networks."""
-    networks = winners(rivals, jobs, samples)
-    return {node: [network.members[node] for network in networks] for node in rivals.nodes}
+    networks = fastest(candidates, jobs, samples)
+    return {node: [network.members[node] for network in networks] for node in candidates.nodes}

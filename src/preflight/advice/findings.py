@@ -8,11 +8,10 @@ from collections.abc import Iterator
 
 from preflight.advice.assess import Assessment
 from preflight.checks.evidence import by_text, shorten
-from preflight.checks.fault import Fault, Remedy
+from preflight.checks.fault import Fault, SettingsFix
 from preflight.hosts import brief
+from preflight.model.report import Finding, Recommendation, worst_first
 from preflight.model.settings import NCCL_FAMILY, NCCL_IFNAME
-from preflight.report import Finding, Recommendation
-from preflight.report.schema import worst_first
 from preflight.text import quote
 
 _NUMBER = re.compile(r"\{([^{}|]*)\|([^{}|]*)\}")
@@ -41,14 +40,18 @@ def _commands(faults: list[Fault]) -> Iterator[str]:
         yield f"On {brief(others)}, do the same with {'its' if len(others) == 1 else 'their'} own names."
 
 
-def _remedy_sentence(remedies: list[Remedy], advice: Recommendation) -> str:
+def _settings_sentence(settings_fixes: list[SettingsFix], advice: Recommendation) -> str:
     """Say which of the recommended settings remove a finding, and at what cost."""
     names = dict.fromkeys(
         name
-        for remedy in remedies
-        for name in (*remedy.chosen, *remedy.env, *(name for own in remedy.node_env.values() for name in own))
+        for settings_fix in settings_fixes
+        for name in (
+            *settings_fix.chosen,
+            *settings_fix.env,
+            *(name for own in settings_fix.node_env.values() for name in own),
+        )
     )
-    unset = dict.fromkeys(name for remedy in remedies for name in remedy.unset)
+    unset = dict.fromkeys(name for settings_fix in settings_fixes for name in settings_fix.unset)
     if NCCL_IFNAME in names and NCCL_FAMILY in advice.unset:
         unset[NCCL_FAMILY] = None
     varying = {name for own in advice.node_env.values() for name in own}
@@ -58,17 +61,21 @@ def _remedy_sentence(remedies: list[Remedy], advice: Recommendation) -> str:
         if name in advice.env
     ]
     sentence = " and ".join([*steps, *(f"unset {name}" for name in unset)])
-    costs = dict.fromkeys(remedy.cost for remedy in remedies if remedy.cost)
+    costs = dict.fromkeys(settings_fix.cost for settings_fix in settings_fixes if settings_fix.cost)
     return " ".join([f"{sentence[:1].upper()}{sentence[1:]} (see the end of this report).", *costs])
 
 
-def _finding(faults: list[Fault], judged: Assessment, advice: Recommendation | None, place: dict[str, int]) -> Finding:
+def _finding(
+    faults: list[Fault], assessment: Assessment, advice: Recommendation | None, place: dict[str, int]
+) -> Finding:
     first = faults[0]
     nodes = sorted({node for fault in faults for node in fault.nodes}, key=place.__getitem__)
-    remedies = [fault.remedy for fault in faults if fault.remedy and judged.is_remedied(fault)]
+    settings_fixes = [
+        fault.settings_fix for fault in faults if fault.settings_fix and assessment.is_fixed_by_settings(fault)
+    ]
     fix = [_agreeing(first.fix, len(nodes)), *_commands(faults)]
-    if advice and remedies:
-        fix.insert(0, _remedy_sentence(remedies, advice))
+    if advice and settings_fixes:
+        fix.insert(0, _settings_sentence(settings_fixes, advice))
     details = by_text(dict.fromkeys(item for fault in faults for item in fault.nodes.items()))
     further = list(dict.fromkeys(line for fault in faults for line in fault.evidence))
     evidence = shorten(details, _NODE_LINES) + shorten(further)
@@ -81,16 +88,16 @@ def _finding(faults: list[Fault], judged: Assessment, advice: Recommendation | N
         all_evidence=shorten(details + further, _ALL_EVIDENCE_LINES) if evidence != details + further else [],
         fix="\n".join(filter(None, fix)) or _NOT_YET,
         job_error=first.job_error,
-        mended=advice is not None and len(remedies) == len(faults),
+        mended=advice is not None and len(settings_fixes) == len(faults),
         action=first.action,
         column=first.column or "",
     )
 
 
-def findings_of(judged: Assessment, advice: Recommendation | None) -> list[Finding]:
+def findings_of(assessment: Assessment, advice: Recommendation | None) -> list[Finding]:
     """Return one finding for each kind of fault, the worst first."""
     alike = defaultdict(list)
-    for fault in judged.faults:
+    for fault in assessment.faults:
         alike[fault.code, fault.severity, fault.summary].append(fault)
-    place = {name: at for at, name in enumerate(judged.case.seen.hosts)}
-    return worst_first(_finding(faults, judged, advice, place) for faults in alike.values())
+    place = {name: at for at, name in enumerate(assessment.view.observations.hosts)}
+    return worst_first(_finding(faults, assessment, advice, place) for faults in alike.values())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from preflight.advice.choice import fits_family, rdma_carries_data, sampled_gbps
-from preflight.checks.case import Case
-from preflight.checks.fault import Remedy, removal
+from preflight.checks.fault import SettingsFix, removal
+from preflight.checks.view import ClusterView
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.nccl import selection
 from preflight.model.network import Endpoint, first_addresses
@@ -52,37 +52,39 @@ def _gloo_value(job: NodeJob, chosen: Endpoint, topology: Topology, nodes: set[s
     return chosen.interface if len(chosen.interface) > 1 else f"{chosen.interface},"  # one letter counts as unset
 
 
-def _interface_settings(case: Case, nodes: list[str]) -> tuple[dict[str, str], Remedy]:
+def _interface_settings(view: ClusterView, nodes: list[str]) -> tuple[dict[str, str], SettingsFix]:
     """Return NCCL_SOCKET_IFNAME for each node, and the change to NCCL_SOCKET_FAMILY that it needs, if any."""
-    jobs, together = case.jobs, set(nodes)
+    jobs, together = view.jobs, set(nodes)
     families = {node: jobs[node].env.get(NCCL_FAMILY, "") for node in nodes}
-    wanted = {node: case.chosen[node] for node in nodes}
+    wanted = {node: view.chosen[node] for node in nodes}
     if not all(fits_family(jobs[node], wanted[node][0]) for node in nodes):
-        return _nccl_values(jobs, wanted, dict.fromkeys(nodes, "")), removal(jobs, NCCL_FAMILY, "AF_UNSPEC") or Remedy()
-    any_will_do = rdma_carries_data(jobs, nodes) or sampled_gbps(case.main, case.seen.samples) is None
-    if all(_keeps_working(jobs[node], wanted[node], case.topology, together, any_will_do) for node in nodes):
-        return {node: jobs[node].env[NCCL_IFNAME] for node in nodes}, Remedy()
-    return _nccl_values(jobs, wanted, families), Remedy()
+        return _nccl_values(jobs, wanted, dict.fromkeys(nodes, "")), removal(
+            jobs, NCCL_FAMILY, "AF_UNSPEC"
+        ) or SettingsFix()
+    any_will_do = rdma_carries_data(jobs, nodes) or sampled_gbps(view.main, view.observations.samples) is None
+    if all(_keeps_working(jobs[node], wanted[node], view.topology, together, any_will_do) for node in nodes):
+        return {node: jobs[node].env[NCCL_IFNAME] for node in nodes}, SettingsFix()
+    return _nccl_values(jobs, wanted, families), SettingsFix()
 
 
-def settings_for(case: Case, nodes: list[str], remedies: list[Remedy]) -> Settings:
+def settings_for(view: ClusterView, nodes: list[str], settings_fixes: list[SettingsFix]) -> Settings:
     """Return the chosen interfaces, the variables that the user passed on, and the remedies, for these nodes."""
     if not nodes:
         return Settings()
-    nccl, family = _interface_settings(case, nodes)
-    remedies = [family, *remedies]
-    unset = list(dict.fromkeys(name for remedy in remedies for name in remedy.unset))
+    nccl, family = _interface_settings(view, nodes)
+    settings_fixes = [family, *settings_fixes]
+    unset = list(dict.fromkeys(name for settings_fix in settings_fixes for name in settings_fix.unset))
     passed_on = {
         name: value
-        for name, value in case.seen.options.job_env.items()
+        for name, value in view.observations.options.job_env.items()
         if is_setting(name) and name not in (*unset, NCCL_IFNAME, GLOO_IFNAME) and not holds_secret(name, value)
     }
-    shared = passed_on | {name: value for remedy in remedies for name, value in remedy.env.items()}
+    shared = passed_on | {name: value for settings_fix in settings_fixes for name, value in settings_fix.env.items()}
     env, together = {}, set(nodes)
     for node in nodes:
-        gloo = _gloo_value(case.jobs[node], case.chosen[node][0], case.topology, together)
+        gloo = _gloo_value(view.jobs[node], view.chosen[node][0], view.topology, together)
         env[node] = {NCCL_IFNAME: nccl[node], GLOO_IFNAME: gloo, **shared}
-    for remedy in remedies:
-        for node in remedy.node_env.keys() & together:
-            env[node].update(remedy.node_env[node])
+    for settings_fix in settings_fixes:
+        for node in settings_fix.node_env.keys() & together:
+            env[node].update(settings_fix.node_env[node])
     return Settings(env, unset)

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from preflight.checks.codes import Action, Column
+from preflight.causes import Action, Column
 from preflight.model.job import Jobs
 from preflight.model.nccl.settings import comes_from_file
+from preflight.model.report import Backend, Severity
 from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME
-from preflight.report import Backend, Severity
 
 SYSTEM_ERROR = "NCCL error: unhandled system error, or a hang"
 
 
 @dataclass(frozen=True, slots=True)
-class Remedy:
+class SettingsFix:
     """Settings that remove a fault. They are recommended while the fault is in the report and its nodes are usable."""
 
     env: dict[str, str] = field(default_factory=dict)
@@ -26,16 +26,16 @@ class Remedy:
     between: tuple[frozenset[str], ...] = ()  # groups of nodes that it reconciles; of no use once only one is left
 
 
-BY_NCCL_INTERFACE = Remedy(chosen=(NCCL_IFNAME,))
-BY_GLOO_INTERFACE = Remedy(chosen=(GLOO_IFNAME,))
-BY_MASTER = Remedy(chosen=("MASTER_ADDR", "MASTER_PORT"))
+BY_NCCL_INTERFACE = SettingsFix(chosen=(NCCL_IFNAME,))
+BY_GLOO_INTERFACE = SettingsFix(chosen=(GLOO_IFNAME,))
+BY_MASTER = SettingsFix(chosen=("MASTER_ADDR", "MASTER_PORT"))
 
 
-def removal(jobs: Jobs, name: str, neutral: str | None) -> Remedy | None:
+def removal(jobs: Jobs, name: str, neutral: str | None) -> SettingsFix | None:
     """Take a variable away. One from a file can only be overridden, with its `neutral` value if it has one."""
     if not any(name in job.settings and comes_from_file(job.settings[name]) for job in jobs.values()):
-        return Remedy(unset=[name])
-    return None if neutral is None else Remedy({name: neutral})
+        return SettingsFix(unset=[name])
+    return None if neutral is None else SettingsFix({name: neutral})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,7 +55,7 @@ class Fault:
     job_error: str = ""
     excludes: bool = False  # no job can use these nodes
     spared: frozenset[str] = frozenset()  # those of them that stay, such as one end of a bad link
-    remedy: Remedy | None = None
+    settings_fix: SettingsFix | None = None
     predicts: Backend | None = None  # it rests on a model, which a passing all_reduce of this backend refutes
     action: Action | None = None  # where the code's own does not fit
     column: Column | None = None  # likewise
@@ -64,9 +64,9 @@ class Fault:
     def rules_out(self) -> set[str]:
         return self.nodes.keys() - self.spared if self.excludes else set()
 
-    def softened(self) -> Fault:
+    def as_warning(self) -> Fault:
         """Return the fault as a warning that leaves no node out, and is worth no loss of speed."""
         if self.severity != "fail":
             return self
-        remedy = None if self.remedy and self.remedy.cost else self.remedy
-        return replace(self, severity="warn", excludes=False, remedy=remedy)
+        settings_fix = None if self.settings_fix and self.settings_fix.cost else self.settings_fix
+        return replace(self, severity="warn", excludes=False, settings_fix=settings_fix)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight.checks.case import Case
 from preflight.checks.fault import BY_NCCL_INTERFACE, Fault
-from preflight.checks.node.unread import unread_gaps
+from preflight.checks.unread import unread_gaps
+from preflight.checks.view import ClusterView
 
 
-def gap_faults(case: Case) -> Iterator[Fault]:
+def gap_faults(view: ClusterView) -> Iterator[Fault]:
     """Report the readers that raised an exception. That is a bug in preflight, and says nothing of the node."""
-    for gap in [*case.seen.gaps, *unread_gaps(case.seen)]:
+    for gap in [*view.observations.gaps, *unread_gaps(view.observations)]:
         yield Fault(
             code="check.incomplete",
             severity="warn",
@@ -23,15 +23,15 @@ def gap_faults(case: Case) -> Iterator[Fault]:
         )
 
 
-def unprobed_faults(case: Case) -> Iterator[Fault]:
+def unprobed_faults(view: ClusterView) -> Iterator[Fault]:
     """Report the addresses that NCCL would advertise and that no probe tried."""
-    for node, job in case.jobs.items() if case.topology.probes and not case.seen.interrupted else ():
-        if missed := [endpoint for endpoint in job.needed if endpoint not in case.needed]:
+    for node, job in view.jobs.items() if view.topology.probes and not view.observations.interrupted else ():
+        if missed := [endpoint for endpoint in job.needed if endpoint not in view.needed]:
             yield Fault(
                 code="check.incomplete",
                 severity="warn",
                 nodes={node: ", ".join(map(str, missed))},
                 summary="NCCL would use an interface that was not tested.",
-                remedy=BY_NCCL_INTERFACE,
+                settings_fix=BY_NCCL_INTERFACE,
                 column="nccl uses",
             )

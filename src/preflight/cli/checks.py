@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from preflight.hosts import HostList
     from preflight.launch.from_login import Ending
-    from preflight.report import Report
+    from preflight.model.report import Report
 
 
 class TakesCommand(click.Command):
@@ -56,7 +56,7 @@ def options_from(flags: dict[str, Any]) -> Options:
 
 def _previous_sweep(named: str | None, files: output.Destinations) -> str | None:
     """Return the report of the last sweep: the one that is named, or else one that this sweep will replace."""
-    from preflight.report.saved import load_report
+    from preflight.saved import load_report
 
     if named:
         load_report(named)

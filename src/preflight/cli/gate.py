@@ -19,8 +19,8 @@ from preflight.errors import InputError
 from preflight.text import printable
 
 if TYPE_CHECKING:
-    from preflight.launch.member import Outcome, Setup
-    from preflight.report import Report
+    from preflight.gate.member import Outcome, Setup
+    from preflight.model.report import Report
 
 _DAY_SECONDS = 86_400
 _ONLY_FOR_LOGINS = {
@@ -30,8 +30,8 @@ _ONLY_FOR_LOGINS = {
 
 
 def _coordinate(files: output.Destinations, format_name: str, strict: bool, notes: list[str], setup: Setup) -> Outcome:
+    from preflight.gate.node_zero import coordinate
     from preflight.hosts import Host
-    from preflight.launch.node_zero import coordinate
 
     def present(report: Report) -> None:
         try:
@@ -66,8 +66,8 @@ def _gate(
     strict: bool,
     **flags: Any,
 ) -> int:
-    from preflight.launch import gate as own
-    from preflight.launch.member import take_part
+    from preflight.gate import process as own
+    from preflight.gate.member import join_node_zero
     from preflight.launch.torchrun import Torchrun
 
     if not 0 < join_timeout <= _DAY_SECONDS:
@@ -83,17 +83,17 @@ def _gate(
             files.check()
         except InputError as error:
             setup = own.with_problem(setup, str(error))
-    play = partial(_coordinate, files, format_name, strict, torchrun.notes) if is_node_zero else take_part
+    run_role = partial(_coordinate, files, format_name, strict, torchrun.notes) if is_node_zero else join_node_zero
     if problem := setup.process.problem:
         with suppress(InputError):  # node 0 gives the same problem back
-            play(setup)
+            run_role(setup)
         raise InputError(problem)
-    outcome = play(setup)
+    outcome = run_role(setup)
     _tell(outcome, is_node_zero, format_name)
     if outcome.verdict.status:
         own.leave_cause("\n".join([*outcome.verdict.summary, *outcome.verdict.closing]))
     elif command:
-        own.become(command, setup, torchrun, outcome.settings)
+        own.exec_command(command, setup, torchrun, outcome.settings)
     return outcome.verdict.status
 
 
@@ -118,7 +118,7 @@ def gate(**flags: Any) -> int:
 
     COMMAND starts, with the verified settings, on all nodes or on none. Otherwise every process exits with 1.
     """
-    from preflight.launch.gate import leave_cause
+    from preflight.gate.process import leave_cause
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # the first process of a container has no default action

@@ -15,12 +15,12 @@ from preflight.errors import InputError
 
 if TYPE_CHECKING:
     from preflight.hosts import Host
-    from preflight.report import Report
+    from preflight.model.report import Report
 
 # Each format with its file extension and its renderer, which is imported only when it is used.
 _RENDERERS = {
     "text": (".txt", "render.terminal", "render_text"),
-    "json": (".json", "report.saved", "to_json"),
+    "json": (".json", "saved", "to_json"),
     "html": (".html", "render.html", "render_html"),
     "prometheus": (".prom", "render.prometheus", "render_prometheus"),
 }

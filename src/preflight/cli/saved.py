@@ -28,7 +28,7 @@ def report(path: str, format_name: str, outputs: tuple[str, ...]) -> int:
 
     RUN.json may be - for stdin. Exits 1 if the saved verdict is fail.
     """
-    from preflight.report.saved import load_report
+    from preflight.saved import load_report
 
     files = output.Destinations(outputs)
     files.check()
@@ -50,7 +50,7 @@ def diff(old: str, new: str, format_name: str) -> int:
     """
     from preflight.render.changes import changes_to_json, render_changes
     from preflight.report.compare import compare
-    from preflight.report.saved import load_report
+    from preflight.saved import load_report
 
     if old == new == "-":
         raise InputError("only one of the two reports can come from standard input")

@@ -11,7 +11,7 @@ from preflight.explain.conclude.choose import findings_in
 from preflight.explain.outcome import made_progress
 from preflight.explain.read import BLOCK_SIZE, CutShort, NotALog, find_sources, read_blocks
 from preflight.explain.scan.scanner import Scanner
-from preflight.report import SCHEMA, Finding, Node, Report, Status, verdict_of
+from preflight.model.report import SCHEMA, Finding, Node, Report, Status, verdict_of
 from preflight.text import count
 from preflight.version import __version__
 

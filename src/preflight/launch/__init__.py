@@ -1,1 +1,1 @@
-"""From the check to the job: `preflight run -- COMMAND` on a login node, and `preflight gate` on every node."""
+"""Starting COMMAND on the nodes, and watching it until it ends."""

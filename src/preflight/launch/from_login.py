@@ -16,8 +16,8 @@ from preflight.hosts import HostList, brief
 from preflight.launch import start
 from preflight.launch.job import Failure, Job, Start
 from preflight.launch.torchrun import Torchrun, interpreter_of
+from preflight.model.report import SCHEMA, Report, verdict_of
 from preflight.options import Options
-from preflight.report import SCHEMA, Report, verdict_of
 from preflight.survey.cluster import Cluster, Progress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
@@ -71,11 +71,11 @@ class Launch:
         own = self._options.local_addr[node]
         return [word.removesuffix(template) + own if word.endswith(template) else word for word in self._command]
 
-    def _starts(self, judged: Assessment, report: Report) -> dict[str, Start]:
+    def _starts(self, assessment: Assessment, report: Report) -> dict[str, Start]:
         assert report.recommendation
         # Only node rank 0 opens the master port.
-        master = judged.master.plan.node if judged.master else judged.usable[0]
-        nodes = sorted(judged.usable, key=lambda node: node != master)
+        master = assessment.master.plan.node if assessment.master else assessment.usable[0]
+        nodes = sorted(assessment.usable, key=lambda node: node != master)
         starts = {}
         for rank, node in enumerate(nodes):
             env = start.settings_of(report, node)
@@ -88,7 +88,7 @@ class Launch:
         program, folder = self._command[0], ""
         with suppress(OSError):  # it has been removed
             folder = os.getcwd()
-        answers = await cluster.ask_each(cluster.seen.nodes, lambda agent: agent.prepare_job(program, folder))
+        answers = await cluster.ask_each(cluster.observations.nodes, lambda agent: agent.prepare_job(program, folder))
         if lacking := [node for node, answer in answers.items() if not answer.found]:
             raise InputError(f"no such command on {brief(lacking)}: {program}")
         if elsewhere := [node for node, answer in answers.items() if not answer.entered]:
@@ -108,14 +108,14 @@ class Launch:
             with display as progress:
                 cluster = await stack.enter_async_context(survey(hosts, options, connect, progress, stop))
                 remarks = [] if stop.is_set() else await self._prepare(cluster)
-            judged = cluster.assessment
-            report = start.without_launch_options(stopwatch.report(judged))
-            obstacle = start.obstacle(judged, report, self._strict, torchrun.fixed_addr, torchrun.fixed_port)
+            assessment = cluster.assessment
+            report = start.without_launch_options(stopwatch.report(assessment))
+            obstacle = start.obstacle(assessment, report, self._strict, torchrun.fixed_addr, torchrun.fixed_port)
             await in_thread(partial(present, report, [] if obstacle else [*remarks, *start.announcement(report)]))
-            if not obstacle and (lost := set(judged.usable) - cluster.agents.keys()):
+            if not obstacle and (lost := set(assessment.usable) - cluster.agents.keys()):
                 obstacle = f"{brief(lost)} left after the checks (agent.lost)"
             if obstacle or stop.is_set():
                 return Ending(stop.is_set(), obstacle or "the run was stopped")
             job = Job(dict(cluster.agents))
-            await job.run(self._starts(judged, report), stop)
+            await job.run(self._starts(assessment, report), stop)
             return Ending(stop.is_set(), failure=job.failure, output=job.output if job.failure else "")

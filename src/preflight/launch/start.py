@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from preflight.advice.assess import Assessment
-from preflight.report import Report
+from preflight.model.report import Report
 from preflight.report.outcome import fixes_everything
 
 NOT_STARTED = "The job was not started"
 
 
-def obstacle(judged: Assessment, report: Report, strict: bool, fixed_addr: bool, fixed_port: bool) -> str:
+def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: bool, fixed_port: bool) -> str:
     """Return why COMMAND may not start, or nothing. `fixed_*` say what torchrun's own options name."""
     if report.interrupted:
         return "the run was stopped"
@@ -19,7 +19,7 @@ def obstacle(judged: Assessment, report: Report, strict: bool, fixed_addr: bool,
         return "no settings make all the nodes work"
     if strict and any(finding.severity == "warn" for finding in report.findings):
         return "there are warnings, and --strict is given"
-    options, master = judged.case.seen.options, judged.master
+    options, master = assessment.view.observations.options, assessment.master
     if not options.checks_master:
         return ""
     if not master:

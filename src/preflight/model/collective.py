@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from preflight.model.report import Backend, Setting
 from preflight.model.settings import Settings
-from preflight.report import Backend, Setting
 
 # In the order in which a rank runs them.
 OPERATIONS = ("all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "barrier")

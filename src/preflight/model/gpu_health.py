@@ -70,11 +70,11 @@ def _domain(state: GpuState) -> tuple[str, int] | None:
 class Peers:
     """What the latest readings show across the cluster."""
 
-    def __init__(self, seen: Observations) -> None:
+    def __init__(self, observations: Observations) -> None:
         values = defaultdict(list)
         self._cliques: defaultdict[str, Counter[int]] = defaultdict(Counter)  # the nodes in each, by cluster UUID
         self.in_a_fabric: set[str] = set()  # models
-        for info in seen.nodes.values():
+        for info in observations.nodes.values():
             readings, listed, domains = hardware_of(info).readings, listed_gpus(info), set()
             for gpu in listed if readings else []:
                 if not (state := readings[-1].get(gpu.bus_id)):

@@ -39,32 +39,32 @@ def _slow(speeds: Iterable[tuple[Hashable, Subject, float]], share: float) -> It
                 yield subject, Slowness(max(own), median, len(peers), len(own))
 
 
-def _undisturbed(seen: Observations) -> set[str]:
+def _undisturbed(observations: Observations) -> set[str]:
     """Return the nodes whose GPUs no job is using. --use-busy-gpus tests the others too, but not for speed."""
-    return set(idle_nodes(replace(seen, options=replace(seen.options, use_busy_gpus=False))))
+    return set(idle_nodes(replace(observations, options=replace(observations.options, use_busy_gpus=False))))
 
 
-def slow_gpus(seen: Observations) -> dict[Slot, Slowness]:
+def slow_gpus(observations: Observations) -> dict[Slot, Slowness]:
     """Return the GPUs whose matrix product is much slower than that of their model, in TFLOP/s."""
-    if not seen.products:
+    if not observations.products:
         return {}
-    idle = _undisturbed(seen)
+    idle = _undisturbed(observations)
     speeds = [
         (result.model, slot, 2 * size**3 / result.seconds / 1e12)
-        for slot, size, result in seen.products
+        for slot, size, result in observations.products
         if result.status == "ok" and result.seconds > 0 and slot.node in idle
     ]
-    return dict(_slow(speeds, _SLOW_CPU if seen.products[0].slot.gpu is None else _SLOW_GPU))
+    return dict(_slow(speeds, _SLOW_CPU if observations.products[0].slot.gpu is None else _SLOW_GPU))
 
 
-def slow_nodes(seen: Observations) -> dict[str, Slowness]:
+def slow_nodes(observations: Observations) -> dict[str, Slowness]:
     """Return the nodes whose own bus bandwidth is far below that of nodes with the same GPUs, in GB/s."""
-    models = {product.slot: product.result.model for product in seen.products if product.result.model}
+    models = {product.slot: product.result.model for product in observations.products if product.result.model}
     if not models:
         return {}
-    idle = _undisturbed(seen)
+    idle = _undisturbed(observations)
     speeds = []
-    for attempt in seen.attempts:
+    for attempt in observations.attempts:
         (node, *others), gpus = attempt.group.nodes, tuple(map(models.get, attempt.group.slots))
         if (speed := attempt.bus_gigabytes_per_second) and not others and node in idle and all(gpus):
             speeds.append((gpus, node, speed))

@@ -163,12 +163,14 @@ def is_busy(gpu: Gpu, sweep: bool) -> bool:
     return bool(gpu.users) or gpu.has_unseen_user(sweep) or (sweep and gpu.is_full)
 
 
-def is_left_alone(gpu: Gpu, seen: Observations) -> bool:
-    return not seen.options.use_busy_gpus and is_busy(gpu, seen.options.sweep)
+def is_left_alone(gpu: Gpu, observations: Observations) -> bool:
+    return not observations.options.use_busy_gpus and is_busy(gpu, observations.options.sweep)
 
 
-def idle_nodes(seen: Observations) -> list[str]:
+def idle_nodes(observations: Observations) -> list[str]:
     """Return the nodes that load may be sent through."""
     return [
-        node for node, info in seen.nodes.items() if not any(is_left_alone(gpu, seen) for gpu in visible_gpus(info))
+        node
+        for node, info in observations.nodes.items()
+        if not any(is_left_alone(gpu, observations) for gpu in visible_gpus(info))
     ]

@@ -13,9 +13,9 @@ from preflight.model.network import Address, Endpoint
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
 from preflight.model.rdma import RdmaFacts
+from preflight.model.report import Backend, Setting
 from preflight.model.settings import GLOO_IFNAME, NCCL_FAMILY, NCCL_IFNAME, Settings
 from preflight.redaction import shown_value
-from preflight.report import Backend, Setting
 
 _NO_INTERFACE = (3, 5)  # what ncclGetUniqueId returns, before and since 2.24
 _ONLY_CHOOSE_ADDRESSES = (NCCL_IFNAME, NCCL_FAMILY, GLOO_IFNAME, *VARIABLES)
@@ -63,7 +63,7 @@ def _ask_library(info: NodeInfo, env: dict[str, str], modelled: list[Address]) -
     return modelled, False
 
 
-def _node_job(info: NodeInfo, seen: Observations, sources: dict[str, str]) -> NodeJob:
+def _node_job(info: NodeInfo, observations: Observations, sources: dict[str, str]) -> NodeJob:
     facts, version = info.facts, versions.assumed(info.software, info.torch)
     found = settings.effective(facts, version, sources)
     env = {name: setting.value for name, setting in found.items()}
@@ -79,18 +79,20 @@ def _node_job(info: NodeInfo, seen: Observations, sources: dict[str, str]) -> No
         confirmed=confirmed,
         transport=rdma.transport(info.rdma or RdmaFacts(), env),
         gloo=gloo_choice(facts.addresses, env.get("GLOO_SOCKET_IFNAME", ""), info.resolution(facts.hostname)),
-        framework_endpoints=framework_endpoints(info, seen.needs.facts.get(info.name), seen.options.framework),
+        framework_endpoints=framework_endpoints(
+            info, observations.needs.facts.get(info.name), observations.options.framework
+        ),
     )
 
 
-def jobs_of(seen: Observations) -> Jobs:
-    options = seen.options
+def jobs_of(observations: Observations) -> Jobs:
+    options = observations.options
     sources = {
         **dict.fromkeys(options.forwarded, settings.SHELL),
         **dict.fromkeys(options.deepspeed_env.variables, options.deepspeed_env.path),
         **dict.fromkeys(options.env, settings.ENV_FLAG),
     }
-    return {name: _node_job(info, seen, sources) for name, info in seen.nodes.items()}
+    return {name: _node_job(info, observations, sources) for name, info in observations.nodes.items()}
 
 
 def _effect(job: NodeJob, settings: Settings, backend: Backend) -> tuple[list[Address], dict[str, str]]:

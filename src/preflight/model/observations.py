@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from preflight.checks.codes import Column
+from preflight.causes import Column
 from preflight.model.collective import Attempt, Product
 from preflight.model.counters import EarlierSweep, Reading
 from preflight.model.frameworks import Needs

@@ -155,5 +155,5 @@ class RdmaSurvey(Probed):
     @cached_property
     def untested(self) -> list[End]:
         """The needed ends that passed no probe, and failed none on their own rail."""
-        judged = self.working.union(*(path for path in self.failed if path.rail))
-        return [end for ends in self.needed.values() for end in ends if end not in judged]
+        assessment = self.working.union(*(path for path in self.failed if path.rail))
+        return [end for ends in self.needed.values() for end in ends if end not in assessment]

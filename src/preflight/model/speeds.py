@@ -99,7 +99,7 @@ class Speeds:
         return sorted((cluster[0] for cluster in self._clusters if len(cluster) == 1), key=self.best.__getitem__)
 
     @cached_property
-    def slow_loners(self) -> list[str]:
+    def slow_ungrouped_nodes(self) -> list[str]:
         suspects = {node for pair in self.results if self.always(self.is_slow, pair) for node in pair}
         return [node for node in self.loners if node in suspects]
 
@@ -143,8 +143,14 @@ class Speeds:
         return {self.group_of[peer] for peer in peers if peer in self.group_of}
 
 
-def speeds_of(network: Network, seen: Observations) -> Speeds:
+def speeds_of(network: Network, observations: Observations) -> Speeds:
     """Return what was measured on a network. A node that was lost spoils its transfers, so those are left out."""
-    alive = (t for t in seen.transfers if t.source in seen.nodes and t.target.node in seen.nodes)
-    nominal = {n: seen.nodes[n].link(e.interface).speed_mbps for n, e in network.members.items() if n in seen.nodes}
-    return Speeds(network, alive, seen.options.min_bandwidth, nominal)
+    alive = (
+        t for t in observations.transfers if t.source in observations.nodes and t.target.node in observations.nodes
+    )
+    nominal = {
+        n: observations.nodes[n].link(e.interface).speed_mbps
+        for n, e in network.members.items()
+        if n in observations.nodes
+    }
+    return Speeds(network, alive, observations.options.min_bandwidth, nominal)

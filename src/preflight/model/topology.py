@@ -107,14 +107,14 @@ class Network:
 class Topology:
     """The mesh, less the nodes that have been lost since."""
 
-    def __init__(self, seen: Observations) -> None:
-        self._nodes = alive = seen.nodes
+    def __init__(self, observations: Observations) -> None:
+        self._nodes = alive = observations.nodes
         self.probes = {
             endpoint: {source: probe for source, probe in probes.items() if source in alive}
-            for endpoint, probes in seen.mesh.items()
+            for endpoint, probes in observations.mesh.items()
             if endpoint.node in alive
         }
-        scans = (scan for scan in seen.port_scans if scan.source in alive and scan.target.node in alive)
+        scans = (scan for scan in observations.port_scans if scan.source in alive and scan.target.node in alive)
         self.restrictions = list(restrictions(scans))
         self.endpoints: dict[str, list[Endpoint]] = {node: [] for node in alive}
         self.reached: Counter[Endpoint] = Counter()  # by how many other nodes

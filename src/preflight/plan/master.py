@@ -19,43 +19,45 @@ _MAX_FALLBACKS = 6
 _STORE_CLIENTS = 16
 
 
-def address_owner(seen: Observations, address: str) -> str | None:
+def address_owner(observations: Observations, address: str) -> str | None:
     """Return the node that most nodes resolve the address to, or else the one of that name."""
     votes: Counter[str] = Counter()
-    by_ip = {ip: name for name, info in reversed(seen.nodes.items()) for ip in info.ips if not is_loopback(ip)}
-    for info in seen.nodes.values():
+    by_ip = {ip: name for name, info in reversed(observations.nodes.items()) for ip in info.ips if not is_loopback(ip)}
+    for info in observations.nodes.values():
         votes.update({by_ip[ip] for ip in info.resolution(address).addresses if ip in by_ip})
-    names = {m.facts.hostname: name for name, m in reversed(seen.nodes.items())} | {name: name for name in seen.hosts}
-    names |= {info.reached_at: name for name, info in seen.nodes.items()}
+    names = {m.facts.hostname: name for name, m in reversed(observations.nodes.items())} | {
+        name: name for name in observations.hosts
+    }
+    names |= {info.reached_at: name for name, info in observations.nodes.items()}
     named = names.get(address) or names.get(address.partition(".")[0])
-    named = seen.aliases.get(named or "", named)
-    return max(votes, key=lambda node: (votes[node], node == named, -seen.nodes[node].index), default=named)
+    named = observations.aliases.get(named or "", named)
+    return max(votes, key=lambda node: (votes[node], node == named, -observations.nodes[node].index), default=named)
 
 
-def takes_endpoint(seen: Observations, info: NodeInfo, address: str, resolved: Resolution) -> bool:
+def takes_endpoint(observations: Observations, info: NodeInfo, address: str, resolved: Resolution) -> bool:
     """Tell whether torchrun on this node would start the c10d store."""
-    if info.name in seen.options.is_host:
-        return seen.options.is_host[info.name]
+    if info.name in observations.options.is_host:
+        return observations.options.is_host[info.name]
     hostname = info.facts.hostname
     return hosts_c10d_store(address, resolved, hostname, info.resolution(hostname))
 
 
-def _guesses(seen: Observations, info: NodeInfo, address: str) -> list[str]:
+def _guesses(observations: Observations, info: NodeInfo, address: str) -> list[str]:
     """Return the addresses to try. The host name comes first where c10d would not recognise the address."""
-    if seen.options.rendezvous == "c10d" and not takes_endpoint(seen, info, address, Resolution()):
+    if observations.options.rendezvous == "c10d" and not takes_endpoint(observations, info, address, Resolution()):
         return [info.facts.hostname, address]
     return [address]
 
 
-def untried_reason(seen: Observations, source: str, master: str, ip: str) -> Probe | None:
+def untried_reason(observations: Observations, source: str, master: str, ip: str) -> Probe | None:
     """Return why a node must not connect to this address: there the port may be that of some live job."""
-    own = seen.nodes[master]
-    if leads_back(seen.nodes[source], own, ip):
+    own = observations.nodes[master]
+    if leads_back(observations.nodes[source], own, ip):
         return Probe("own-address")
     if ip in own.ips or is_loopback(ip):
         return None
     # A cloud's public address is on no interface. One that several nodes are reached at is a gateway's.
-    if ip == own.reached_at and sum(info.reached_at == ip for info in seen.nodes.values()) == 1:
+    if ip == own.reached_at and sum(info.reached_at == ip for info in observations.nodes.values()) == 1:
         return None
     return Probe("other-host")
 
@@ -68,39 +70,45 @@ def deciding_address(probes: dict[str, Probe]) -> str:
     )
 
 
-def store_connections(seen: Observations, clients: list[str]) -> dict[str, int]:
+def store_connections(observations: Observations, clients: list[str]) -> dict[str, int]:
     """Share out the connections to hold open to the master port: one for each rank and one for each torchrun."""
     least = math.ceil(LEAST_CONNECTIONS / min(len(clients), _STORE_CLIENTS))
-    return {node: max(least, ranks_on(seen.nodes[node], seen) + 1) for node in clients[:_STORE_CLIENTS]}
+    return {node: max(least, ranks_on(observations.nodes[node], observations) + 1) for node in clients[:_STORE_CLIENTS]}
 
 
-def job_plan(seen: Observations, nodes: list[str], address_of: Callable[[str], str]) -> MasterPlan | None:
+def job_plan(observations: Observations, nodes: list[str], address_of: Callable[[str], str]) -> MasterPlan | None:
     """Return the job's own rendezvous, or the next guess at it. None when it was tried or its node is gone."""
-    options, tried = seen.options, [trial for trial in seen.master if trial.plan.role == "job"]
+    options, tried = observations.options, [trial for trial in observations.master if trial.plan.role == "job"]
     if options.master_addr:
-        node = address_owner(seen, options.master_addr) or next(iter(nodes or seen.nodes))
-        return None if tried or node not in seen.nodes else MasterPlan("job", node, options.master_addr, options.port)
-    info = seen.nodes[next(iter(nodes or seen.nodes))]
+        node = address_owner(observations, options.master_addr) or next(iter(nodes or observations.nodes))
+        return (
+            None
+            if tried or node not in observations.nodes
+            else MasterPlan("job", node, options.master_addr, options.port)
+        )
+    info = observations.nodes[next(iter(nodes or observations.nodes))]
     address = address_of(info.name) if nodes else info.reached_at or info.facts.hostname
-    guesses = _guesses(seen, info, address)
+    guesses = _guesses(observations, info, address)
     if len(tried) >= len(guesses) or (tried and (tried[-1].binding.error or tried[-1].works_for(nodes))):
         return None
     return MasterPlan("job", info.name, guesses[len(tried)], options.port)
 
 
-def working_trial(seen: Observations, nodes: list[str]) -> MasterTrial | None:
-    return next((trial for trial in seen.master if trial.plan.role != "rank 0" and trial.works_for(nodes)), None)
+def working_trial(observations: Observations, nodes: list[str]) -> MasterTrial | None:
+    return next(
+        (trial for trial in observations.master if trial.plan.role != "rank 0" and trial.works_for(nodes)), None
+    )
 
 
-def fallback_plan(seen: Observations, nodes: list[str], address_of: Callable[[str], str]) -> MasterPlan | None:
+def fallback_plan(observations: Observations, nodes: list[str], address_of: Callable[[str], str]) -> MasterPlan | None:
     """Return another address if that was at fault, or else another port, and at last one that the kernel picks."""
-    trials = [trial for trial in seen.master if trial.plan.role != "rank 0"]
-    if not nodes or working_trial(seen, nodes) or len(trials) > _MAX_FALLBACKS:
+    trials = [trial for trial in observations.master if trial.plan.role != "rank 0"]
+    if not nodes or working_trial(observations, nodes) or len(trials) > _MAX_FALLBACKS:
         return None
     node = next((trial.plan.node for trial in trials if trial.plan.node in nodes), nodes[0])
-    here, port = [trial for trial in trials if trial.plan.node == node], seen.options.port
+    here, port = [trial for trial in trials if trial.plan.node == node], observations.options.port
     taken = [trial.plan.port for trial in here if trial.binding.error]
-    for address in _guesses(seen, seen.nodes[node], address_of(node)):
+    for address in _guesses(observations, observations.nodes[node], address_of(node)):
         probed = [trial for trial in here if trial.plan.address == address and not trial.binding.error]
         if any(not found.addresses for trial in probed for found in trial.resolved.values()):
             continue
@@ -111,11 +119,11 @@ def fallback_plan(seen: Observations, nodes: list[str], address_of: Callable[[st
     return None
 
 
-def rank_zero_plan(seen: Observations, nodes: list[str]) -> MasterPlan | None:
+def rank_zero_plan(observations: Observations, nodes: list[str]) -> MasterPlan | None:
     """Return where c10d sends the workers: to a new port of the node whose full name sorts first."""
-    names = {node: found.fqdn for node in nodes if (found := seen.nodes[node].names)}
-    names |= {node: address for node, address in seen.options.local_addr.items() if node in nodes}
-    if seen.options.rendezvous != "c10d" or not names:
+    names = {node: found.fqdn for node in nodes if (found := observations.nodes[node].names)}
+    names |= {node: address for node, address in observations.options.local_addr.items() if node in nodes}
+    if observations.options.rendezvous != "c10d" or not names:
         return None
     node = min(names, key=names.__getitem__)
     return MasterPlan("rank 0", node, names[node], 0)

@@ -81,7 +81,7 @@ def widened(nodes: list[str], mesh: Mapping[Endpoint, Mapping[str, Probe]]) -> l
     return list(dict.fromkeys([*around, *((source, target) for source in worst for target in worst)]))
 
 
-def failed_paths(seen: Observations) -> dict[str, list[tuple[str, str]]]:
+def failed_paths(observations: Observations) -> dict[str, list[tuple[str, str]]]:
     """Return, for both ends of the failed probes, some pairs of the node's own address and the peer's."""
     paths: defaultdict[str, dict[tuple[str, str], None]] = defaultdict(dict)
     per_address: Counter[tuple[str, str]] = Counter()
@@ -91,11 +91,13 @@ def failed_paths(seen: Observations) -> dict[str, list[tuple[str, str]]]:
             per_address[node, own_ip] += 1
             paths[node][own_ip, peer_ip] = None
 
-    for target, probes in seen.mesh.items():
+    for target, probes in observations.mesh.items():
         for source, probe in probes.items():
-            if probe.outcome in ("ok", "own-address") or source not in seen.nodes:
+            if probe.outcome in ("ok", "own-address") or source not in observations.nodes:
                 continue
-            beside = (a.ip for a in seen.nodes[source].facts.addresses if same_subnet(a.ip, a.prefix, target.ip))
+            beside = (
+                a.ip for a in observations.nodes[source].facts.addresses if same_subnet(a.ip, a.prefix, target.ip)
+            )
             source_ip = probe.source or next(beside, "")
             add(source, source_ip, target.ip)
             if source_ip:

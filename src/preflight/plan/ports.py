@@ -25,13 +25,13 @@ _EDGES_NARROWED = 6
 _GOLDEN_RATIO = 0.618033988749895  # its multiples fill the gaps between earlier ones evenly
 
 
-def ranks_on(info: NodeInfo, seen: Observations) -> int:
-    return seen.options.gpus or len(visible_gpus(info)) or 1
+def ranks_on(info: NodeInfo, observations: Observations) -> int:
+    return observations.options.gpus or len(visible_gpus(info)) or 1
 
 
-def connections_for(info: NodeInfo, seen: Observations) -> int:
+def connections_for(info: NodeInfo, observations: Observations) -> int:
     """Return how many connections to hold open to a node at once."""
-    return min(max(LEAST_CONNECTIONS, _CONNECTIONS_PER_RANK * ranks_on(info, seen)), _MOST_CONNECTIONS)
+    return min(max(LEAST_CONNECTIONS, _CONNECTIONS_PER_RANK * ranks_on(info, observations)), _MOST_CONNECTIONS)
 
 
 def spread(ports: Sequence[int], count: int) -> list[int]:
@@ -52,13 +52,13 @@ def grid(within: PortRange, count: int, node_index: int) -> list[int]:
     return sorted({within.low, within.high, *(within.low + int((at + shift) * size / count) for at in range(count))})
 
 
-def grids(seen: Observations, ranges: Mapping[Endpoint, PortRange]) -> dict[Endpoint, list[int]]:
+def grids(observations: Observations, ranges: Mapping[Endpoint, PortRange]) -> dict[Endpoint, list[int]]:
     """Return the first ports to try on each endpoint."""
     per_node = Counter(endpoint.node for endpoint in ranges)
     found = {}
     for endpoint, within in ranges.items():
         count = max(_LEAST_PORTS, min(_MOST_PORTS // per_node[endpoint.node], _PORTS_IN_ALL // len(ranges)))
-        found[endpoint] = grid(within, count, seen.nodes[endpoint.node].index)
+        found[endpoint] = grid(within, count, observations.nodes[endpoint.node].index)
     return found
 
 
@@ -69,31 +69,33 @@ def around_edges(scan: PortScan) -> list[int]:
     return [port for gap in gaps[:_EDGES_NARROWED] for port in spread(gap, _PORTS_PER_EDGE)]
 
 
-def scannable(seen: Observations, endpoints: Sequence[Endpoint]) -> list[Endpoint]:
+def scannable(observations: Observations, endpoints: Sequence[Endpoint]) -> list[Endpoint]:
     """Return the endpoints whose address is known to lead to their node, so that no scan meets another host."""
     owners = defaultdict(set)
     seen_as: set[tuple[str, str]] = set()
-    for endpoint, probes in seen.mesh.items():
-        if endpoint.node in seen.nodes:
-            owners[endpoint.ip].add(seen.nodes[endpoint.node].network_stack)
+    for endpoint, probes in observations.mesh.items():
+        if endpoint.node in observations.nodes:
+            owners[endpoint.ip].add(observations.nodes[endpoint.node].network_stack)
             seen_as.update((source, probe.seen) for source, probe in probes.items() if source != endpoint.node)
 
     def is_verified(endpoint: Endpoint) -> bool:
-        if endpoint.ip == seen.nodes[endpoint.node].reached_at or (endpoint.node, endpoint.ip) in seen_as:
+        if endpoint.ip == observations.nodes[endpoint.node].reached_at or (endpoint.node, endpoint.ip) in seen_as:
             return True
-        return any(probe.connected for source, probe in seen.mesh[endpoint].items() if source != endpoint.node)
+        return any(probe.connected for source, probe in observations.mesh[endpoint].items() if source != endpoint.node)
 
     return [
-        e for e in endpoints if e in seen.mesh and len(owners[e.ip]) == 1 and not is_loopback(e.ip) and is_verified(e)
+        e
+        for e in endpoints
+        if e in observations.mesh and len(owners[e.ip]) == 1 and not is_loopback(e.ip) and is_verified(e)
     ]
 
 
-def peers_of(seen: Observations, endpoint: Endpoint) -> list[str]:
+def peers_of(observations: Observations, endpoint: Endpoint) -> list[str]:
     """Return the nodes that reached an endpoint or may have met a firewall, starting at the next in the host list."""
-    infos, own = seen.nodes, seen.nodes[endpoint.node]
+    infos, own = observations.nodes, observations.nodes[endpoint.node]
     peers = [
         source
-        for source, probe in seen.mesh[endpoint].items()
+        for source, probe in observations.mesh[endpoint].items()
         if source != endpoint.node and source in infos and (probe.connected or probe.may_be_filtered)
     ]
-    return sorted(peers, key=lambda peer: (infos[peer].index - own.index) % len(seen.hosts))
+    return sorted(peers, key=lambda peer: (infos[peer].index - own.index) % len(observations.hosts))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 
-from preflight.checks.case import Case
+from preflight.checks.view import ClusterView
 from preflight.model.nccl.gid import gid_rule
 from preflight.model.nccl.settings import integer
 from preflight.model.rails import rails_of
@@ -20,11 +20,11 @@ _NODES_ACROSS_RAILS = 8  # routes between rails are a property of the fabric, so
 _FURTHER_PEERS = 2
 
 
-def ports_to_probe(case: Case) -> RdmaSurvey:
+def ports_to_probe(view: ClusterView) -> RdmaSurvey:
     """Return a survey of the ports that the job may use, with no results yet."""
     # A node that no network joins to the others is left out already, and its dead cable needs no second finding.
-    jobs = {node: case.jobs[node] for node in case.chosen or case.jobs if case.jobs[node].transport.is_verbs}
-    if len(jobs) < 2 or case.seen.options.backend == "gloo":
+    jobs = {node: view.jobs[node] for node in view.chosen or view.jobs if view.jobs[node].transport.is_verbs}
+    if len(jobs) < 2 or view.observations.options.backend == "gloo":
         return RdmaSurvey()
     rules = {node: gid_rule(job.env, job.version) for node, job in jobs.items()}
     carriers = {node: {port.name for port in job.transport.data_ports} for node, job in jobs.items()}
@@ -37,7 +37,9 @@ def ports_to_probe(case: Case) -> RdmaSurvey:
             side_rails.add(name)
         for node, port in rail.ports.items():
             ports[End(node, port.device, port.port, name, rules[node].choose(port).gid_index)] = port
-    return RdmaSurvey(ports, frozenset(side_rails), sampled=len(jobs) > _LARGEST_FULL_MESH[case.seen.options.mesh])
+    return RdmaSurvey(
+        ports, frozenset(side_rails), sampled=len(jobs) > _LARGEST_FULL_MESH[view.observations.options.mesh]
+    )
 
 
 def _sampled(ends: list[End], turn: int) -> Iterator[Path]:
@@ -73,18 +75,18 @@ def _from_lone_port(survey: RdmaSurvey, end: End) -> Iterator[Path]:
             yield Path(*sorted((end, peer)))
 
 
-def first_round(case: Case, survey: RdmaSurvey) -> list[Path]:
+def first_round(view: ClusterView, survey: RdmaSurvey) -> list[Path]:
     """Return the paths along each rail, and a few across rails unless the job forbids those."""
     paths: list[Path] = []
     for turn, (name, rail) in enumerate(survey.rails.items()):
         ends = list(rail.values())
-        if len(ends) > _LARGEST_FULL_MESH[case.seen.options.mesh]:
+        if len(ends) > _LARGEST_FULL_MESH[view.observations.options.mesh]:
             paths += _sampled(ends, turn)
         elif len(ends) > 1:
             paths += map(Path._make, combinations(ends, 2))
         elif name not in survey.side_rails:
             paths += _from_lone_port(survey, ends[0])
-    if any(integer(case.jobs[node].env.get(CROSS_NIC, ""), 2) for node in survey.needed):
+    if any(integer(view.jobs[node].env.get(CROSS_NIC, ""), 2) for node in survey.needed):
         paths += _across(survey)
     return list(dict.fromkeys(paths))
 

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from preflight.checks.case import Case
+from preflight.checks.view import ClusterView
 from preflight.model.speeds import Speeds
 from preflight.model.topology import Network, Pair
 from preflight.options import Options
@@ -21,11 +21,11 @@ _MOST_ODD_PAIRS = 20
 Round = list[Pair]
 
 
-def networks_in_use(case: Case) -> list[Network]:
+def networks_in_use(view: ClusterView) -> list[Network]:
     """Return the networks that the job would use, and those that are recommended."""
-    endpoints = [e for job in case.jobs.values() for e in job.needed]
-    endpoints += [e for chosen in case.chosen.values() for e in chosen]
-    network_of = case.topology.network_of
+    endpoints = [e for job in view.jobs.values() for e in job.needed]
+    endpoints += [e for chosen in view.chosen.values() for e in chosen]
+    network_of = view.topology.network_of
     return [n for n in dict.fromkeys(network_of[e] for e in endpoints if e in network_of) if n.is_alive]
 
 
@@ -73,7 +73,7 @@ def mixing_round(speeds: Speeds) -> Round:
 
     A slow loner meets another loner first, as they may share a switch. Many small groups each meet the largest.
     """
-    loners, pairs = speeds.slow_loners, []
+    loners, pairs = speeds.slow_ungrouped_nodes, []
     small = speeds.groups[1:] if len(speeds.groups) > _GROUPS_TRIED else []
     free = dict.fromkeys([*loners, *(speeds.groups[0] if speeds.groups else [])])
     for node in loners:
@@ -102,7 +102,7 @@ def _across(speeds: Speeds, ends: Iterable[tuple[int, int]]) -> Iterator[Pair]:
 def _loners_with_groups(speeds: Speeds) -> Iterator[Pair]:
     """Yield each slow loner both ways with each group, since one of them is its own."""
     place = {node: at for at, node in enumerate(speeds.nodes)}
-    for node in speeds.slow_loners:
+    for node in speeds.slow_ungrouped_nodes:
         met = speeds.groups_met_alone(node)
         yield from (pair[::-1] for pair in sorted(speeds.alone) if node in pair)
         nearest = sorted(speeds.groups, key=lambda group: min(abs(place[node] - place[peer]) for peer in group))
@@ -124,7 +124,7 @@ def _without_a_good_transfer(speeds: Speeds) -> Iterator[Pair]:
 
 def _odd_pairs(speeds: Speeds) -> list[Pair]:
     """Return the pairs that still stand out, the slowest first. Past a few, more of them would show nothing new."""
-    loners = set(speeds.slow_loners) if speeds.groups else set()
+    loners = set(speeds.slow_ungrouped_nodes) if speeds.groups else set()
     odd = [pair for pair in speeds.results if loners.isdisjoint(pair) and not speeds.crosses_groups(pair)]
     if sum(pair in speeds.alone for pair in odd) >= _MOST_ODD_PAIRS:
         return []

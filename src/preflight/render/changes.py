@@ -8,8 +8,8 @@ from dataclasses import asdict
 
 from preflight.checks.evidence import shorten
 from preflight.hosts import fold
+from preflight.model.report import SCHEMA, Finding
 from preflight.render.lines import WIDTH, wrapped
-from preflight.report import SCHEMA, Finding
 from preflight.report.compare import Changes, SlowedLink
 from preflight.text import count, rate
 

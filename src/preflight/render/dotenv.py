@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from preflight.report import Recommendation
+from preflight.model.report import Recommendation
 
 
 def dotenv_obstacle(advice: Recommendation) -> str:

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from preflight.hosts import brief
+from preflight.model.report import Finding, Recommendation, Report
 from preflight.render.lines import STYLES, command, fix_lines, height, shortened, wrapped
 from preflight.render.shell import drain_lines, paste_lines, proof
-from preflight.report import Finding, Recommendation, Report
 from preflight.report.outcome import fixes_everything, nodes_to_drain, unfixed_failures
 from preflight.text import count, printable
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from preflight.checks.codes import SECTIONS, Code
+from preflight.causes import SECTIONS, Code
 
 _WIDTH = 120
 _INTRODUCTION = """\

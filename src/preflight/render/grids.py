@@ -9,8 +9,8 @@ from typing import NamedTuple
 from rich.text import Text
 
 from preflight.hosts import brief
+from preflight.model.report import CHECKS, Check, Network, Node, Report
 from preflight.render.lines import STYLES, shortened
-from preflight.report import CHECKS, Check, Network, Node, Report
 from preflight.report.outcome import counts_failed_by_peers
 
 _LEGEND = "out: peers that it reached; in: peers that reached it; !: at fault; -: skipped"

@@ -10,8 +10,7 @@ from math import ceil
 from statistics import median
 from typing import NamedTuple, TypeVar
 
-from preflight.report import Network, RdmaPair, Report, Transfer
-from preflight.report.schema import best_transfers
+from preflight.model.report import Network, RdmaPair, Report, Transfer, best_transfers
 from preflight.text import count, rate
 
 _MAP_SIDE = 32  # rows that fit a screen with a figure in every cell

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from preflight.checks.evidence import shorten
 from preflight.hosts import brief
+from preflight.model.report import SCHEMA
 from preflight.render.lines import WIDTH, wrapped
-from preflight.report import SCHEMA
 from preflight.report.history import Decline, History, NodeHistory
 from preflight.text import count, rate
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from preflight.hosts import Host
-from preflight.report import Report
+from preflight.model.report import Report
 from preflight.report.outcome import good_nodes, nodes_to_drain, reason
 
 

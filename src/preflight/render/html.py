@@ -9,12 +9,12 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
 from preflight.hosts import brief, fold
+from preflight.model.report import CHECKS, Check, Collective, Node, Rank, Report
 from preflight.render.grids import heading_of, skipped_checks
 from preflight.render.heat_maps import grouped, network_maps, rail_maps
 from preflight.render.shell import drain_lines, paste_lines, proof
-from preflight.report import CHECKS, Check, Collective, Node, Rank, Report
 from preflight.report.outcome import counts_failed_by_peers, nodes_to_drain, reason
 from preflight.text import count, rate
 

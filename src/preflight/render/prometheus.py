@@ -9,9 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from preflight.report import Network, Report, Transfer, best_transfers
+from preflight.model.report import Network, Report, Transfer, best_transfers, unix_time
 from preflight.report.outcome import nodes_to_drain
-from preflight.report.schema import unix_time
 
 _HELP = {
     "info": "The version and command that made the report.",

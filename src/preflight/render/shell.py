@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from preflight.hosts import fold
-from preflight.report import Recommendation, Report
+from preflight.model.report import Recommendation, Report
 from preflight.report.outcome import nodes_to_drain
 from preflight.text import count, quote
 

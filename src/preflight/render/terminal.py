@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from preflight.hosts import brief
+from preflight.model.report import Collective, Finding, RdmaPair, Report, best_transfers
 from preflight.render import grids
 from preflight.render.ending import ending
 from preflight.render.lines import STYLES, WIDTH, command, fix_lines, height, shortened, wrapped
-from preflight.report import Collective, Finding, RdmaPair, Report, best_transfers
 from preflight.text import count, rate
 
 _SETTINGS_SHOWN = 12

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from preflight import deepspeed, report
+from preflight import deepspeed
 from preflight.advice.assess import Assessment
 from preflight.advice.choice import sampled_gbps
 from preflight.advice.findings import findings_of
 from preflight.advice.recommendation import recommendation
-from preflight.checks.case import Case
+from preflight.checks.view import ClusterView
 from preflight.hosts import brief
+from preflight.model import report
 from preflight.model.gpu_use import idle_nodes
 from preflight.model.observations import Observations
 from preflight.model.throughput import Transfer
@@ -36,9 +37,9 @@ def _transfer(transfer: Transfer, shared: bool) -> report.Transfer:
     )
 
 
-def _groups(case: Case, network: Network) -> list[list[str]]:
+def _groups(view: ClusterView, network: Network) -> list[list[str]]:
     """Return the groups that a sweep found on this network, where there are several."""
-    for speeds in case.speeds:
+    for speeds in view.speeds:
         if len(speeds.groups) > 1 and not network.members.items().isdisjoint(speeds.network.members.items()):
             groups: list[list[str]] = [[] for _ in speeds.groups]
             for node in filter(speeds.home_of.__contains__, speeds.nodes):
@@ -47,26 +48,26 @@ def _groups(case: Case, network: Network) -> list[list[str]]:
     return []
 
 
-def _networks(judged: Assessment) -> Iterator[report.Network]:
-    case = judged.case
-    chosen = {endpoint for endpoints in case.chosen.values() for endpoint in endpoints}
-    on_main = set(case.main.members.values())
-    others = [n for n in case.topology.networks if not on_main.issuperset(n.members.values())]
+def _networks(assessment: Assessment) -> Iterator[report.Network]:
+    view = assessment.view
+    chosen = {endpoint for endpoints in view.chosen.values() for endpoint in endpoints}
+    on_main = set(view.main.members.values())
+    others = [n for n in view.topology.networks if not on_main.issuperset(n.members.values())]
     transfers, names = defaultdict(list), Counter[str]()
-    crowded = {e for speeds in case.speeds if speeds.is_crowded for e in speeds.network.members.values()}
-    for transfer in case.seen.transfers:
+    crowded = {e for speeds in view.speeds if speeds.is_crowded for e in speeds.network.members.values()}
+    for transfer in view.observations.transfers:
         transfers[transfer.target].append(transfer)
-    for network in [case.main, *others] if on_main else []:
-        used = not case.needed.isdisjoint(network.members.values())
-        if network is not case.main and not used and not network.is_alive:
+    for network in [view.main, *others] if on_main else []:
+        used = not view.needed.isdisjoint(network.members.values())
+        if network is not view.main and not used and not network.is_alive:
             continue  # an idle docker0 on every node is in the nodes' facts, and needs no grid
         names[network.name] += 1
         yield report.Network(
             name=f"{network.name} ({names[network.name]})" if names[network.name] > 1 else network.name,
             members={node: report.Member(e.interface, e.ip) for node, e in network.members.items()},
             used=used,
-            recommended=bool(judged.usable) and not chosen.isdisjoint(network.members.values()),
-            gbps=sampled_gbps(network, [*case.seen.samples, *case.seen.moving_samples]),
+            recommended=bool(assessment.usable) and not chosen.isdisjoint(network.members.values()),
+            gbps=sampled_gbps(network, [*view.observations.samples, *view.observations.moving_samples]),
             pairs=[
                 report.Pair(source, target, probe.outcome, probe.errno, probe.rtt_us / 1000 if probe.ok else None)
                 for (source, target), probe in network.cells.items()
@@ -76,28 +77,30 @@ def _networks(judged: Assessment) -> Iterator[report.Network]:
                 for node, endpoint in network.members.items()
                 for t in transfers[endpoint]
             ],
-            groups=_groups(case, network),
+            groups=_groups(view, network),
         )
 
 
-def _notes(judged: Assessment) -> Iterator[str]:
-    case, trial = judged.case, judged.master
-    seen, jobs = case.seen, case.jobs
-    yield from seen.notes
-    if trial and seen.options.rendezvous == "static" and trial.plan.node != judged.usable[0]:
+def _notes(assessment: Assessment) -> Iterator[str]:
+    view, trial = assessment.view, assessment.master
+    observations, jobs = view.observations, view.jobs
+    yield from observations.notes
+    if trial and observations.options.rendezvous == "static" and trial.plan.node != assessment.usable[0]:
         yield f"Give {trial.plan.node} node rank 0, though it is not listed first: only rank 0 opens the master port."
-    if seen.sampled and jobs:
-        probed, total = sum(source != target for source, target in case.main.cells), len(jobs) * (len(jobs) - 1)
+    if observations.sampled and jobs:
+        probed, total = sum(source != target for source, target in view.main.cells), len(jobs) * (len(jobs) - 1)
         yield (
             f"The mesh was sampled: {probed:,} of {total:,} ordered pairs. One bad pair can be missed; "
             f"--mesh full probes all."
         )
-    if passed_on := [name for name in {**seen.options.forwarded, **seen.options.env} if is_setting(name)]:
+    if passed_on := [
+        name for name in {**observations.options.forwarded, **observations.options.env} if is_setting(name)
+    ]:
         yield f"Passed on from your shell or --env, so the job needs them on every node: {', '.join(passed_on)}."
-    if others := [name for name in seen.options.env if name not in passed_on]:
+    if others := [name for name in observations.options.env if name not in passed_on]:
         yield f"Also set with --env, and not repeated in the settings: {', '.join(others)}."
-    yield from _launcher_notes(judged)
-    yield from rdma_notes(case)
+    yield from _launcher_notes(assessment)
+    yield from rdma_notes(view)
     if modelled := [node for node, job in jobs.items() if not job.confirmed]:
         errors = [answer.error for node in modelled if (answer := jobs[node].info.software.nccl) and answer.error]
         if errors:
@@ -107,15 +110,16 @@ def _notes(judged: Assessment) -> Iterator[str]:
                 "libnccl cannot tell" if any(jobs[n].info.software.nccl for n in modelled) else "libnccl was not found"
             )
         yield f"On {brief(modelled)}, {reason}, so the interfaces are predicted from NCCL's rules."
-    if seen.options.sweep:
-        yield from _sweep_notes(seen)
+    if observations.options.sweep:
+        yield from _sweep_notes(observations)
 
 
-def _launcher_notes(judged: Assessment) -> Iterator[str]:
-    seen = judged.case.seen
-    if "deepspeed" in seen.options.framework:
-        in_file = seen.options.deepspeed_env.variables
-        settings = {item for own in judged.settings.env.values() for item in own.items()}
+def _launcher_notes(assessment: Assessment) -> Iterator[str]:
+    observations = assessment.view.observations
+    if "deepspeed" in observations.options.framework:
+        path = observations.options.deepspeed_env.path
+        in_file = observations.options.deepspeed_env.variables
+        settings = {item for own in assessment.settings.env.values() for item in own.items()}
         names = sorted({name for name, _ in settings})
         if dropped := [name for name in names if not deepspeed.is_forwarded(name) and name not in in_file]:
             yield (
@@ -123,42 +127,47 @@ def _launcher_notes(judged: Assessment) -> Iterator[str]:
                 "Put the settings in .deepspeed_env, which `preflight env --format dotenv` writes."
             )
         if outranked := sorted({name for name, value in settings if in_file.get(name, value) != value}):
-            yield f"{seen.options.deepspeed_env.path} outranks your shell, so change {', '.join(outranked)} there."
-    if "accelerate" in seen.options.framework and not any(facts.accelerate for facts in seen.needs.facts.values()):
+            yield f"{path} outranks your shell, so change {', '.join(outranked)} there."
+    if "accelerate" in observations.options.framework and not any(
+        facts.accelerate for facts in observations.needs.facts.values()
+    ):
         yield "No node has a default_config.yaml for accelerate, so none was checked."
 
 
-def _sweep_notes(seen: Observations) -> Iterator[str]:
-    if busy := seen.nodes.keys() - set(idle_nodes(seen)):
+def _sweep_notes(observations: Observations) -> Iterator[str]:
+    if busy := observations.nodes.keys() - set(idle_nodes(observations)):
         yield f"No load was sent through {brief(busy)}, whose GPUs are in use."
-    if not seen.transfers:
-        unchecked = ", so --min-bandwidth was not checked" if seen.options.min_bandwidth else ""
+    if not observations.transfers:
+        unchecked = ", so --min-bandwidth was not checked" if observations.options.min_bandwidth else ""
         yield f"No throughput was measured{unchecked}."
-    if limited := sum(transfer.result.cpu_bound for transfer in seen.transfers):
-        yield f"{limited:,} of {len(seen.transfers):,} transfers were limited by the CPU, so those links may be faster."
+    if limited := sum(transfer.result.cpu_bound for transfer in observations.transfers):
+        yield (
+            f"{limited:,} of {len(observations.transfers):,} transfers were limited by the CPU, "
+            "so those links may be faster."
+        )
 
 
-def build_report(judged: Assessment, started: str = "", seconds: float = 0.0) -> report.Report:
+def build_report(assessment: Assessment, started: str = "", seconds: float = 0.0) -> report.Report:
     """Put an assessment into the shape of the report. Nothing is decided here."""
-    seen = judged.case.seen
-    advice = recommendation(judged)
-    findings = findings_of(judged, advice)
+    observations = assessment.view.observations
+    advice = recommendation(assessment)
+    findings = findings_of(assessment, advice)
     return report.Report(
         schema=report.SCHEMA,
         verdict=report.verdict_of(findings),
-        nodes=node_reports(judged, findings),
+        nodes=node_reports(assessment, findings),
         findings=findings,
         recommendation=advice,
-        collectives=collectives(judged),
-        command="sweep" if seen.options.sweep else "run",
+        collectives=collectives(assessment),
+        command="sweep" if observations.options.sweep else "run",
         version=__version__,
         started=started,
-        timings={stage: round(took, 3) for stage, took in {**seen.timings, "total": seconds}.items()},
-        networks=list(_networks(judged)),
-        notes=list(_notes(judged)),
-        interrupted=seen.interrupted,
-        name=seen.options.name or "",
-        rdma_pairs=rdma_pairs(judged.case),
-        frameworks=list(seen.options.framework),
-        required=[*seen.options.require_path, *seen.options.require_import],
+        timings={stage: round(took, 3) for stage, took in {**observations.timings, "total": seconds}.items()},
+        networks=list(_networks(assessment)),
+        notes=list(_notes(assessment)),
+        interrupted=observations.interrupted,
+        name=observations.options.name or "",
+        rdma_pairs=rdma_pairs(assessment.view),
+        frameworks=list(observations.options.framework),
+        required=[*observations.options.require_path, *observations.options.require_import],
     )

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from preflight import report
 from preflight.advice.assess import Assessment
-from preflight.checks.codes import CODES
-from preflight.checks.network.collective import skip_reason
-from preflight.checks.node.nccl_diagnostics import passed_checks
+from preflight.causes import CODES
+from preflight.checks.collective.diagnostics import passed_checks
+from preflight.checks.collective.faults import skip_reason
+from preflight.model import report
 from preflight.model.collective import Attempt, Group, Slot, TaskResult
 from preflight.model.nccl.errors import describe_result
 from preflight.model.nccl.log import read_choices
-from preflight.report import Check
+from preflight.model.report import Check
 
 _CELLS = {"wrong": "wrong result", "error": "error", "timeout": "hangs"}
 
@@ -27,15 +27,15 @@ def _rank(number: int, slot: Slot, result: TaskResult) -> report.Rank:
     return report.Rank(slot.node, number, slot.gpu, status, detail, chosen.bootstrap, transport)
 
 
-def _purpose(judged: Assessment, group: Group) -> str:
+def _purpose(assessment: Assessment, group: Group) -> str:
     """Word an attempt for what it tested. Its ranks meet at preflight's own store, and not at the job's."""
-    seen = judged.case.seen
+    observations = assessment.view.observations
     if not group.as_job or group.role == "trial":
         return group.purpose
-    if len(group.nodes) < len(seen.hosts) - len(seen.aliases):
+    if len(group.nodes) < len(observations.hosts) - len(observations.aliases):
         return "with the job's settings but not all its nodes"
-    doubted = any(CODES[fault.code].column == "master" and fault.severity != "info" for fault in judged.faults)
-    if seen.options.checks_master and seen.options.rendezvous == "static" and not doubted:
+    doubted = any(CODES[fault.code].column == "master" and fault.severity != "info" for fault in assessment.faults)
+    if observations.options.checks_master and observations.options.rendezvous == "static" and not doubted:
         return "as the job would"
     return "with the job's settings but not its rendezvous"
 
@@ -58,39 +58,39 @@ def _collective(attempt: Attempt, purpose: str) -> report.Collective:
     )
 
 
-def collectives(judged: Assessment) -> list[report.Collective]:
+def collectives(assessment: Assessment) -> list[report.Collective]:
     """Return every attempt, or one entry that says why none ran."""
-    case = judged.case
-    if not case.seen.attempts:
-        return [report.Collective(case.backend or "nccl", "skipped", 0, reason=skip_reason(case, judged.usable))]
-    return [_collective(attempt, _purpose(judged, attempt.group)) for attempt in case.seen.attempts]
+    view = assessment.view
+    if not view.observations.attempts:
+        return [report.Collective(view.backend or "nccl", "skipped", 0, reason=skip_reason(view, assessment.usable))]
+    return [_collective(attempt, _purpose(assessment, attempt.group)) for attempt in view.observations.attempts]
 
 
-def collective_checks(judged: Assessment) -> dict[str, Check]:
+def collective_checks(assessment: Assessment) -> dict[str, Check]:
     """Return each node's cell in the all_reduce column, as it is before any finding marks it."""
-    case = judged.case
-    took_part = {node for attempt in case.seen.attempts for node in attempt.group.nodes}
-    tested = [node for node in judged.usable if node in took_part]
-    verifying = judged.verifying_attempt(tested) if tested else None
+    view = assessment.view
+    took_part = {node for attempt in view.observations.attempts for node in attempt.group.nodes}
+    tested = [node for node in assessment.usable if node in took_part]
+    verifying = assessment.verifying_attempt(tested) if tested else None
     verified = set(verifying.group.nodes if verifying else ())
-    as_it_is = set(case.as_job.group.nodes if case.as_job and case.as_job.ok else ())
-    ruled_out = {node for fault in judged.faults if fault.severity == "fail" for node in fault.rules_out}
+    as_it_is = set(view.as_job.group.nodes if view.as_job and view.as_job.ok else ())
+    ruled_out = {node for fault in assessment.faults if fault.severity == "fail" for node in fault.rules_out}
     symptoms = {
         node: suspect.attempt.symptom
-        for inquiry in case.inquiries
-        for suspect in inquiry.suspects
+        for search in view.failure_searches
+        for suspect in search.suspects
         for node in suspect.nodes
         if node in ruled_out
     }
-    absent = Check("skipped", "left out" if took_part else skip_reason(case, judged.usable))
+    absent = Check("skipped", "left out" if took_part else skip_reason(view, assessment.usable))
 
     def check(node: str) -> Check:
         if symptom := symptoms.get(node):
             return Check("fail", _CELLS[symptom])
         if node in as_it_is:
-            return Check("pass", f"{case.backend}")
+            return Check("pass", f"{view.backend}")
         if node in verified:
-            return Check("pass", f"{case.backend}, with fix")
+            return Check("pass", f"{view.backend}, with fix")
         return Check("skipped", "no group with this node passed") if node in took_part else absent
 
-    return {node: check(node) for node in case.jobs}
+    return {node: check(node) for node in view.jobs}

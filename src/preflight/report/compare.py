@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from preflight.report import Finding, Node, Report, Transfer, Verdict, best_transfers
+from preflight.model.report import SEVERITY_ORDER, Finding, Node, Report, Transfer, Verdict, best_transfers
 from preflight.report.drift import CounterRise, Drift, counter_rises, drift
 from preflight.report.outcome import columns_of
-from preflight.report.schema import GRAVITY
 
 # Short TCP measurements on a cluster in use wander, so a link has slowed only below this share of its old rate.
 SLOWED_BELOW = 0.7
@@ -77,7 +76,7 @@ def compare(old: Report, new: Report) -> Changes:
     counters = counter_rises(old, new)
     old_names, new_names = (dict.fromkeys(node.name for node in report.nodes) for report in (old, new))
     return Changes(
-        worse=GRAVITY[new.verdict] > GRAVITY[old.verdict]
+        worse=SEVERITY_ORDER[new.verdict] > SEVERITY_ORDER[old.verdict]
         or any(finding.severity != "info" for finding in new_findings)
         or bool(slowed or counters),
         old_verdict=old.verdict,
@@ -105,7 +104,7 @@ def _gravities(report: Report) -> dict[tuple[str, str], int]:
     worst: dict[tuple[str, str], int] = {}
     for finding in report.findings:
         for name in _places(finding):
-            worst[finding.code, name] = max(worst.get((finding.code, name), 0), GRAVITY[finding.severity])
+            worst[finding.code, name] = max(worst.get((finding.code, name), 0), SEVERITY_ORDER[finding.severity])
     return worst
 
 

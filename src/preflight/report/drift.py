@@ -11,8 +11,7 @@ import msgspec
 from preflight.model.addresses import is_link_local, is_loopback
 from preflight.model.counters import rises
 from preflight.model.network import Address
-from preflight.report import Node, Report
-from preflight.report.schema import unix_time
+from preflight.model.report import Node, Report, unix_time
 from preflight.text import size
 
 _ABSENT = "none"

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from preflight.errors import InputError
-from preflight.report import Finding, Member, Node, RdmaPair, Status, Transfer
-from preflight.report.saved import load_as
-from preflight.report.schema import unix_time
+from preflight.model.report import Finding, Member, Node, RdmaPair, Status, Transfer, unix_time
+from preflight.saved import load_as
 from preflight.text import one_line
 
 LOSING_BELOW = 0.85  # of a link's best stretch; `diff` only sees a fall to 70% from one night to the next

@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 
 from preflight.advice.assess import Assessment
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
+from preflight.checks.job.software import versions_of
 from preflight.checks.network.counters import used_links
-from preflight.checks.network.rendezvous import job_trial
-from preflight.checks.node.software import versions_of
+from preflight.checks.rendezvous.faults import job_trial
 from preflight.model.counters import flattened
 from preflight.model.gpu_use import visible_gpus
 from preflight.model.job import NodeJob
+from preflight.model.report import CHECKS, Check, Finding, Node, Setting, Status, verdict_of
 from preflight.redaction import shown_value
-from preflight.report import CHECKS, Check, Finding, Node, Setting, Status, verdict_of
 from preflight.report.collectives import collective_checks
 from preflight.report.rdma import rdma_check
 from preflight.text import count
@@ -25,42 +25,42 @@ _NOT_REACHED = Check("skipped", "the run did not get this far")
 
 
 class _Rows:
-    def __init__(self, judged: Assessment) -> None:
-        self._case = case = judged.case
+    def __init__(self, assessment: Assessment) -> None:
+        self._case = view = assessment.view
         self._tried, self._reached = Counter[str](), Counter[str]()
-        for (source, target), probe in case.main.cells.items():
-            if source != target or len(case.jobs) == 1:
+        for (source, target), probe in view.main.cells.items():
+            if source != target or len(view.jobs) == 1:
                 self._tried[source] += 1
                 self._reached[source] += probe.ok
-        self._trial = job_trial(case)
-        self._collectives = collective_checks(judged)
+        self._trial = job_trial(view)
+        self._collectives = collective_checks(assessment)
 
     def _share(self, good: int, total: int) -> Check:
         return Check("pass" if good == total else "fail", f"{good}/{total}") if total else _NOT_REACHED
 
     def _inbound(self, node: str, job: NodeJob) -> Check:
         """Count the peers that reached what NCCL would advertise, or failing that the best network."""
-        case, good = self._case, dict[str, bool]()
-        for endpoint in job.needed or filter(None, [case.main.members.get(node)]):
-            for source, probe in case.topology.probes.get(endpoint, {}).items():
-                if source != node or len(case.jobs) == 1:
+        view, good = self._case, dict[str, bool]()
+        for endpoint in job.needed or filter(None, [view.main.members.get(node)]):
+            for source, probe in view.topology.probes.get(endpoint, {}).items():
+                if source != node or len(view.jobs) == 1:
                     good[source] = good.get(source, True) and probe.ok
         return self._share(sum(good.values()), len(good))
 
     def _master(self, node: str) -> Check:
-        seen, trial = self._case.seen, self._trial
-        if seen.init_file:
+        observations, trial = self._case.observations, self._trial
+        if observations.init_file:
             return Check("pass", "file")
-        if not seen.options.checks_master:
+        if not observations.options.checks_master:
             return (
                 _NOT_REACHED
-                if seen.options.init_file
+                if observations.options.init_file
                 else Check("skipped", "a sweep has no master unless one is named")
             )
         if not trial or node not in trial.probes:
             return (
                 Check("skipped", "not tried, because of another failure")
-                if "rendezvous" in seen.timings
+                if "rendezvous" in observations.timings
                 else _NOT_REACHED
             )
         return Check("pass") if trial.probes[node].ok else Check("fail", trial.probes[node].outcome)
@@ -114,28 +114,30 @@ def _mark(checks: dict[str, Check], finding: Finding) -> None:
         checks[column] = Check(status, family if column == "host" else cause)
 
 
-def node_reports(judged: Assessment, findings: list[Finding]) -> list[Node]:
-    case = judged.case
-    seen, rows, about = case.seen, _Rows(judged), defaultdict(list)
+def node_reports(assessment: Assessment, findings: list[Finding]) -> list[Node]:
+    view = assessment.view
+    observations, rows, about = view.observations, _Rows(assessment), defaultdict(list)
     for finding in findings:
         for name in finding.nodes if finding.severity != "info" else []:
             about[name].append(finding)
     nodes = []
-    for name in seen.hosts:
-        job = case.jobs.get(name)
-        reason = f"same node as {seen.aliases[name]}" if name in seen.aliases else "no agent on the node"
+    for name in observations.hosts:
+        job = view.jobs.get(name)
+        reason = (
+            f"same node as {observations.aliases[name]}" if name in observations.aliases else "no agent on the node"
+        )
         checks = rows.checks(name, job) if job else dict.fromkeys(CHECKS, Check("skipped", reason))
         for finding in reversed(about[name]):  # the worst comes last, and wins
             _mark(checks, finding)
         status: Status = verdict_of(about[name])
-        if name in seen.aliases or (status == "pass" and (seen.interrupted or not job)):
+        if name in observations.aliases or (status == "pass" and (observations.interrupted or not job)):
             status = "skipped"
         if not job:
             nodes.append(Node(name, status, checks))
             continue
         settings = [Setting(s.name, shown_value(s.name, s.value), s.source) for s in job.settings.values()]
         facts = job.info.facts
-        snapshots = [reading.snapshots[name] for reading in seen.counters if name in reading.snapshots]
+        snapshots = [reading.snapshots[name] for reading in observations.counters if name in reading.snapshots]
         nodes.append(
             Node(
                 name=name,
@@ -146,7 +148,7 @@ def node_reports(judged: Assessment, findings: list[Finding]) -> list[Node]:
                 versions=versions_of(job.info),
                 settings=settings,
                 facts=_facts(job),
-                counters=flattened(snapshots[-1], used_links(case, name)) if snapshots else {},
+                counters=flattened(snapshots[-1], used_links(view, name)) if snapshots else {},
             )
         )
     return nodes

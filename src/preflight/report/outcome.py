@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from preflight.checks.codes import CODES
-from preflight.report import Finding, Report
+from preflight.causes import CODES
+from preflight.model.report import Finding, Report
 
 _FOR_AN_ADMIN = ("network", "reboot", "replace")
 _OF_THE_NODE = ("ssh", "gpu", "rdma")  # columns whose failures no job gets round

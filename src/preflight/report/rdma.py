@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight.checks.case import Case
+from preflight.checks.view import ClusterView
 from preflight.model.rdma_probes import End
-from preflight.report import Check, RdmaPair
+from preflight.model.report import Check, RdmaPair
 
 
-def rdma_pairs(case: Case) -> list[RdmaPair]:
+def rdma_pairs(view: ClusterView) -> list[RdmaPair]:
     """Return both directions of every path that was probed under the job's own settings, or measured."""
-    survey = case.seen.rdma
-    labels = {end: end.label for end in survey.ports if end.node in case.jobs}
+    survey = view.observations.rdma
+    labels = {end: end.label for end in survey.ports if end.node in view.jobs}
     best: dict[tuple[End, End], float] = {}
     for sender, receiver, gbps in survey.bandwidths:
         best[sender, receiver] = max(gbps, best.get((sender, receiver), 0.0))
@@ -39,9 +39,9 @@ def rdma_pairs(case: Case) -> list[RdmaPair]:
     ]
 
 
-def rdma_check(case: Case, node: str) -> Check:
+def rdma_check(view: ClusterView, node: str) -> Check:
     """Return a node's cell in the rdma column, as it is before any finding marks it."""
-    job, survey = case.jobs[node], case.seen.rdma
+    job, survey = view.jobs[node], view.observations.rdma
     if not job.info.rdma:
         return Check("skipped", "not read")
     if not job.transport.is_rdma:
@@ -54,15 +54,15 @@ def rdma_check(case: Case, node: str) -> Check:
     return Check("skipped", "not probed")
 
 
-def rdma_notes(case: Case) -> Iterator[str]:
+def rdma_notes(view: ClusterView) -> Iterator[str]:
     """Say what the probes did not cover."""
-    survey, options = case.seen.rdma, case.seen.options
-    transports = [job.transport for job in case.jobs.values() if job.transport.is_rdma]
+    survey, options = view.observations.rdma, view.observations.options
+    transports = [job.transport for job in view.jobs.values() if job.transport.is_rdma]
     if len(transports) < 2:
         return
-    ran = any(attempt.backend == "nccl" and len(attempt.group.nodes) > 1 for attempt in case.seen.attempts)
+    ran = any(attempt.backend == "nccl" and len(attempt.group.nodes) > 1 for attempt in view.observations.attempts)
     end = "." if ran else ", and it did not run."
-    if ran and case.job_logs and all(log.avoids_network for log in case.job_logs.values()):
+    if ran and view.job_logs and all(log.avoids_network for log in view.job_logs.values()):
         ran, end = False, ", and it sent nothing over the network."
     if other := next((transport.name for transport in transports if not transport.is_verbs), None):
         yield f"The RDMA probes cannot connect over {other}. Only the NCCL all_reduce tests it{end}"

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from preflight.checks.codes import Column
+from preflight.causes import Column
 from preflight.model.collective import TaskResult
 from preflight.model.counters import Snapshot
 from preflight.model.facts import Facts, Software, TorchRuntime

@@ -37,9 +37,9 @@ class NoProgress:
 
 
 class Cluster:
-    def __init__(self, seen: Observations, progress: Progress) -> None:
-        self.seen, self.progress = seen, progress
-        self.options = options = seen.options
+    def __init__(self, observations: Observations, progress: Progress) -> None:
+        self.observations, self.progress = observations, progress
+        self.options = options = observations.options
         self.token = secrets.token_hex(16)
         self.agents: dict[str, Agent] = {}
         variables = [*os.environ.items(), *options.env.items(), ("PASSWORD", options.password or "")]
@@ -55,19 +55,19 @@ class Cluster:
     def assessment(self) -> Assessment:
         """The judgement of what has been seen so far."""
         if not self._assessment:
-            self._assessment = assess(self.seen)
+            self._assessment = assess(self.observations)
         return self._assessment
 
     def record(self, **changes: Any) -> None:
         """Add observations. Nodes that were lost meanwhile leave the list of nodes here."""
-        if self._losses.keys() != self.seen.lost.keys() or "nodes" in changes:
-            nodes = changes.get("nodes", self.seen.nodes)
+        if self._losses.keys() != self.observations.lost.keys() or "nodes" in changes:
+            nodes = changes.get("nodes", self.observations.nodes)
             changes["nodes"] = {name: info for name, info in nodes.items() if name not in self._losses}
             changes["lost"] = dict(self._losses)
-        if len(self._gaps) != len(self.seen.gaps):
+        if len(self._gaps) != len(self.observations.gaps):
             changes["gaps"] = list(self._gaps)
         if changes:
-            self.seen, self._assessment = replace(self.seen, **changes), None
+            self.observations, self._assessment = replace(self.observations, **changes), None
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -76,7 +76,7 @@ class Cluster:
         self.progress.step(name, 0, 0)
         yield
         self.record()
-        timings = self.seen.timings  # changed in place, since no judgement depends on them
+        timings = self.observations.timings  # changed in place, since no judgement depends on them
         timings[name] = timings.get(name, 0) + time.monotonic() - start
 
     def adopt(self, name: str, index: int, pipe: Pipe) -> Agent:
@@ -135,7 +135,7 @@ class Cluster:
 
     async def roll_call(self) -> float:
         """Wait until every node has answered or is lost. Return the longest time that one of them stood still."""
-        pauses = await self.ask_each(self.seen.nodes, Agent.ping)
+        pauses = await self.ask_each(self.observations.nodes, Agent.ping)
         return max(pauses.values(), default=0.0)
 
     async def _watch(self) -> None:

@@ -7,12 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from preflight.checks.case import Case
+from preflight.checks.collective.isolation import by_node
+from preflight.checks.view import ClusterView
 from preflight.model.collective import Attempt, Group, Product, Slot, TaskResult
-from preflight.plan.collective.isolation import by_node
+from preflight.model.report import Backend
 from preflight.plan.collective.measurements import PRODUCT_SIZE, next_bandwidth_round, next_products
 from preflight.plan.collective.rounds import next_round
-from preflight.report import Backend
 from preflight.survey.calls import Agent
 from preflight.survey.cluster import Cluster
 
@@ -73,7 +73,7 @@ async def _run_tasks(
     return results
 
 
-async def _run_together(cluster: Cluster, case: Case, groups: list[Group]) -> list[Attempt]:
+async def _run_together(cluster: Cluster, view: ClusterView, groups: list[Group]) -> list[Attempt]:
     """Run groups that share their nodes: one group, or several on the GPUs of one node.
 
     When a node drops out, the failure of the other ranks says nothing about them, so only wrong results are returned.
@@ -85,7 +85,7 @@ async def _run_together(cluster: Cluster, case: Case, groups: list[Group]) -> li
         port = await cluster.ask(first_node, Agent.reserve_port)
         if port is None:
             return []
-        for slot, task in zip(group.slots, _tasks(group, (case.address_of(first_node), port), seconds), strict=True):
+        for slot, task in zip(group.slots, _tasks(group, (view.address_of(first_node), port), seconds), strict=True):
             tasks[slot.node].append(task)
 
     results = await _run_tasks(cluster, tasks, seconds, related=len(groups) == 1)
@@ -101,12 +101,12 @@ async def _run_together(cluster: Cluster, case: Case, groups: list[Group]) -> li
 async def _run_round(cluster: Cluster, groups: list[Group]) -> None:
     """Run the groups at the same time, and record their attempts."""
     cluster.progress.step(f"all_reduce, {groups[0].purpose}", 0, 0)
-    case, batches = cluster.assessment.case, defaultdict(list)
+    view, batches = cluster.assessment.view, defaultdict(list)
     for group in groups:
         batches[group.nodes[0]].append(group)
-    outcomes = await asyncio.gather(*(_run_together(cluster, case, batch) for batch in batches.values()))
+    outcomes = await asyncio.gather(*(_run_together(cluster, view, batch) for batch in batches.values()))
     attempts = [attempt for own in outcomes for attempt in own]
-    cluster.record(attempts=[*cluster.seen.attempts, *attempts])
+    cluster.record(attempts=[*cluster.observations.attempts, *attempts])
     if len(attempts) < len(groups):
         await cluster.roll_call()
 
@@ -130,7 +130,7 @@ async def _compute_products(cluster: Cluster, slots: list[Slot], size: int) -> N
         await agent.stop_tasks()
         return results
 
-    products = list(cluster.seen.products)
+    products = list(cluster.observations.products)
     for node, results in (await cluster.ask_each(ranks, compute)).items():
         products += [Product(slot, size, result) for slot, result in zip(ranks[node], results, strict=True)]
     cluster.record(products=products)
@@ -139,10 +139,10 @@ async def _compute_products(cluster: Cluster, slots: list[Slot], size: int) -> N
 async def measure_bus_bandwidth(cluster: Cluster, backend: Backend) -> None:
     """Time each GPU by itself, then the all_reduce within nodes and across them. Explain whatever fails meanwhile."""
     for _ in range(_MAX_ROUNDS):
-        judged = cluster.assessment
-        if slots := next_products(judged, backend):
+        assessment = cluster.assessment
+        if slots := next_products(assessment, backend):
             await _compute_products(cluster, slots, PRODUCT_SIZE[backend])
-        elif groups := next_round(judged, backend) or next_bandwidth_round(judged, backend):
+        elif groups := next_round(assessment, backend) or next_bandwidth_round(assessment, backend):
             await _run_round(cluster, groups)
         else:
             return

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 
 from preflight.hosts import HostList
 from preflight.model.observations import Observations
+from preflight.model.ranks import backend_of
 from preflight.options import Options
-from preflight.plan.ranks import backend_of
 from preflight.survey import collective, counters, frameworks, gpu_health, rdma, rendezvous, throughput
 from preflight.survey.cluster import Cluster, Progress
 from preflight.survey.inventory import Inventory
@@ -27,7 +27,7 @@ async def _discover(cluster: Cluster, inventory: Inventory, mesh: Mesh, hosts: H
     with cluster.stage("connect"):
         await inventory.connect(hosts.hosts, connect, while_waiting_for_logins)
         await inventory.await_names()
-    if not cluster.seen.nodes:
+    if not cluster.observations.nodes:
         return
     if cluster.options.sweep:  # this early, so that a link which flaps under the probes is not taken for a firewall
         await counters.read_counters(cluster)
@@ -57,7 +57,7 @@ async def _verify(cluster: Cluster, mesh: Mesh) -> None:
             await frameworks.check_ports(cluster, mesh)
     with cluster.stage("RDMA"):
         await rdma.probe_paths(cluster)
-    if backend := backend_of(cluster.seen):
+    if backend := backend_of(cluster.observations):
         with cluster.stage("collective"):
             await collective.verify(cluster, backend)
 
@@ -67,7 +67,7 @@ async def _measure(cluster: Cluster, mesh: Mesh) -> None:
         await counters.read_counters(cluster)
         await throughput.sweep_links(cluster, mesh)
         await rdma.measure_bandwidth(cluster)
-    if backend := backend_of(cluster.seen):
+    if backend := backend_of(cluster.observations):
         with cluster.stage("bus bandwidth"):
             await collective.measure_bus_bandwidth(cluster, backend)
     await counters.read_counters(cluster)
@@ -76,7 +76,7 @@ async def _measure(cluster: Cluster, mesh: Mesh) -> None:
 async def _settle(cluster: Cluster) -> None:
     """Verify whatever a lost node or a late fault has changed in the advice."""
     await cluster.roll_call()
-    if backend := backend_of(cluster.seen):
+    if backend := backend_of(cluster.observations):
         with cluster.stage("collective"):
             await collective.verify(cluster, backend)
     if cluster.options.checks_master:
@@ -87,7 +87,7 @@ async def _settle(cluster: Cluster) -> None:
 async def _stages(cluster: Cluster, inventory: Inventory, hosts: HostList, connect: Connect) -> None:
     mesh = Mesh(cluster)
     await _discover(cluster, inventory, mesh, hosts, connect)
-    if cluster.seen.nodes:
+    if cluster.observations.nodes:
         await _verify(cluster, mesh)
         if cluster.options.sweep:
             await _measure(cluster, mesh)

@@ -8,8 +8,8 @@ from collections.abc import Awaitable
 from preflight.model.addresses import is_link_local, is_loopback
 from preflight.model.counters import EarlierSweep, Reading, Snapshot
 from preflight.model.job import NodeJob, jobs_of
-from preflight.report.saved import load_report
-from preflight.report.schema import unix_time
+from preflight.model.report import unix_time
+from preflight.saved import load_report
 from preflight.survey.calls import Agent
 from preflight.survey.cluster import Cluster
 
@@ -25,14 +25,14 @@ def _interfaces(job: NodeJob) -> list[str]:
 
 async def read_counters(cluster: Cluster) -> None:
     """Read only the RDMA ports that the job uses: on some others each read puts an error into the kernel's log."""
-    jobs = jobs_of(cluster.seen)
+    jobs = jobs_of(cluster.observations)
 
     def read(agent: Agent) -> Awaitable[Snapshot]:
         job = jobs[agent.node]
         return agent.counters(_interfaces(job), [port.name for port in job.transport.ports])
 
     reading = Reading(time.time(), await cluster.ask_each(jobs, read))
-    cluster.record(counters=[*cluster.seen.counters, reading])
+    cluster.record(counters=[*cluster.observations.counters, reading])
 
 
 def earlier_sweep(path: str) -> EarlierSweep | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from preflight.model.framework_ports import head_ports
 from preflight.model.frameworks import RAY_WORKER_PORTS
 from preflight.model.ports import PortRange, PortScan
 from preflight.model.rendezvous import Binding
-from preflight.plan.frameworks import head_ports
 from preflight.survey.calls import Agent
 from preflight.survey.cluster import Cluster
 from preflight.survey.mesh import Mesh
@@ -15,12 +15,12 @@ from preflight.survey.ports import scan_ranges
 
 
 async def read_needs(cluster: Cluster) -> None:
-    options, needs = cluster.options, cluster.seen.needs
+    options, needs = cluster.options, cluster.observations.needs
     if options.require_path or options.require_import:
-        needs = replace(needs, missing=await cluster.ask_each(cluster.seen.nodes, Agent.missing))
+        needs = replace(needs, missing=await cluster.ask_each(cluster.observations.nodes, Agent.missing))
     if options.framework:
-        needs = replace(needs, facts=await cluster.ask_each(cluster.seen.nodes, Agent.framework_facts))
-    if needs is not cluster.seen.needs:
+        needs = replace(needs, facts=await cluster.ask_each(cluster.observations.nodes, Agent.framework_facts))
+    if needs is not cluster.observations.needs:
         cluster.record(needs=needs)
 
 
@@ -31,7 +31,7 @@ async def _bind(cluster: Cluster, node: str, port: int) -> Binding | None:
 
 
 async def _scan(cluster: Cluster, mesh: Mesh, head: str, free_ports: list[int]) -> list[PortScan]:
-    endpoints = {node: own[0] for node, own in cluster.assessment.case.chosen.items()}
+    endpoints = {node: own[0] for node, own in cluster.assessment.view.chosen.items()}
     ranges = [{endpoints[head]: PortRange(port, port)} for port in free_ports if head in endpoints]
     if "ray" in cluster.options.framework:
         ranges.append(dict.fromkeys(endpoints.values(), RAY_WORKER_PORTS))
@@ -42,10 +42,10 @@ async def _scan(cluster: Cluster, mesh: Mesh, head: str, free_ports: list[int]) 
 
 async def check_ports(cluster: Cluster, mesh: Mesh) -> None:
     """Bind the ports that the frameworks fix on the first node, and scan those that the other nodes connect to."""
-    head, ports = cluster.seen.hosts[0], [port for _, port in head_ports(cluster.seen)]
+    head, ports = cluster.observations.hosts[0], [port for _, port in head_ports(cluster.observations)]
     bindings = {port.number: binding for port in ports if (binding := await _bind(cluster, head, port.number))}
     free = [
         port.number for port in ports if port.essential and port.number in bindings and not bindings[port.number].error
     ]
     scans = await _scan(cluster, mesh, head, free)
-    cluster.record(needs=replace(cluster.seen.needs, head_ports=bindings, port_scans=scans))
+    cluster.record(needs=replace(cluster.observations.needs, head_ports=bindings, port_scans=scans))

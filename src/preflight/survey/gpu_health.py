@@ -14,9 +14,9 @@ _PAUSE_SECONDS = 1.0  # a change of power state shows as a hardware slowdown for
 
 
 async def _read(cluster: Cluster, nodes: Collection[str]) -> None:
-    nvidia = {node for node in nodes if vendor_of(cluster.seen.nodes[node]) == "NVIDIA"}
+    nvidia = {node for node in nodes if vendor_of(cluster.observations.nodes[node]) == "NVIDIA"}
     readings = await cluster.ask_each(nodes, lambda agent: agent.gpu_health(agent.node in nvidia))
-    infos = dict(cluster.seen.nodes)
+    infos = dict(cluster.observations.nodes)
     for node, reading in readings.items():
         hardware = hardware_of(infos[node])
         if reading:
@@ -26,15 +26,15 @@ async def _read(cluster: Cluster, nodes: Collection[str]) -> None:
 
 def _readable(cluster: Cluster) -> list[str]:
     """Return the nodes whose driver gave a reading. One that has hung is not asked again."""
-    nodes = cluster.seen.nodes
+    nodes = cluster.observations.nodes
     return [node for node, info in nodes.items() if any(hardware_of(info).readings) and not hardware_of(info).hung]
 
 
 async def read_again(cluster: Cluster) -> None:
     """Take the further readings. A healthy run needs none."""
-    if cluster.options.sweep or not all(attempt.ok for attempt in cluster.seen.attempts):
+    if cluster.options.sweep or not all(attempt.ok for attempt in cluster.observations.attempts):
         await _read(cluster, _readable(cluster))
-    peers = Peers(cluster.seen)
-    if doubtful := {node for node in _readable(cluster) if doubts(cluster.seen.nodes[node], peers).unconfirmed}:
+    peers = Peers(cluster.observations)
+    if doubtful := {node for node in _readable(cluster) if doubts(cluster.observations.nodes[node], peers).unconfirmed}:
         await asyncio.sleep(_PAUSE_SECONDS)
-        await _read(cluster, doubtful & cluster.seen.nodes.keys())
+        await _read(cluster, doubtful & cluster.observations.nodes.keys())

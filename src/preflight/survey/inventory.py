@@ -91,13 +91,17 @@ class Inventory:
 
     async def await_names(self) -> None:
         cluster = self._cluster
-        found = await cluster.collect({node: self._names[node] for node in cluster.seen.nodes})
-        cluster.record(nodes={node: replace(info, names=found.get(node)) for node, info in cluster.seen.nodes.items()})
+        found = await cluster.collect({node: self._names[node] for node in cluster.observations.nodes})
+        cluster.record(
+            nodes={node: replace(info, names=found.get(node)) for node, info in cluster.observations.nodes.items()}
+        )
 
     async def await_equipment(self) -> None:
         cluster = self._cluster
-        found = await cluster.collect({node: self._equipment[node] for node in cluster.seen.nodes})
-        cluster.record(nodes={node: replace(cluster.seen.nodes[node], **own._asdict()) for node, own in found.items()})
+        found = await cluster.collect({node: self._equipment[node] for node in cluster.observations.nodes})
+        cluster.record(
+            nodes={node: replace(cluster.observations.nodes[node], **own._asdict()) for node, own in found.items()}
+        )
 
     def abandon(self) -> None:
         for task in (*self._names.values(), *self._equipment.values()):

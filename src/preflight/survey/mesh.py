@@ -35,7 +35,7 @@ async def probe_targets(
         doubtful |= await cluster.roll_call() > cluster.options.probe_timeout / 2 and bool(attempt)
         if not doubtful:
             break
-        alive = {info.index for info in cluster.seen.nodes.values()}
+        alive = {info.index for info in cluster.observations.nodes.values()}
         again = {
             n: [t for t, p in own.items() if plan.may_be_load(p) and t.node in alive] for n, own in results.items()
         }
@@ -48,9 +48,9 @@ async def probe_targets(
 
 async def inspect_routes(cluster: Cluster, paths: Mapping[str, list[tuple[str, str]]]) -> None:
     """Record these nodes' routes, neighbours and firewall tools. With no paths, an earlier record will do."""
-    nodes = [node for node, own in paths.items() if own or node not in cluster.seen.routing]
+    nodes = [node for node, own in paths.items() if own or node not in cluster.observations.routing]
     if found := await cluster.ask_each(nodes, lambda agent: agent.inspect_routes(paths[agent.node])):
-        cluster.record(routing=cluster.seen.routing | found)
+        cluster.record(routing=cluster.observations.routing | found)
 
 
 class Mesh:
@@ -62,7 +62,7 @@ class Mesh:
 
     async def _listen(self) -> bool:
         """Listen on the endpoints that have no listener yet, and tell whether there were any."""
-        cluster, jobs = self._cluster, jobs_of(self._cluster.seen)
+        cluster, jobs = self._cluster, jobs_of(self._cluster.observations)
         wanted = {node: [e for e in plan.candidates(job) if e not in self.targets] for node, job in jobs.items()}
         self._usable_by_job = [endpoint for job in jobs.values() for endpoint in plan.usable_by_job(job)]
         nodes = [node for node, endpoints in wanted.items() if endpoints]
@@ -81,25 +81,25 @@ class Mesh:
 
     async def probe_early(self) -> None:
         """Probe among the nodes that are there already. A sample must wait, as it depends on who takes part."""
-        if not plan.is_sampled(self._cluster.options, len(self._cluster.seen.hosts)):
+        if not plan.is_sampled(self._cluster.options, len(self._cluster.observations.hosts)):
             await self._listen()
-            await self._probe_pairs(plan.pairs(list(self._cluster.seen.nodes), sampled=False))
+            await self._probe_pairs(plan.pairs(list(self._cluster.observations.nodes), sampled=False))
 
     async def probe(self) -> None:
         """Probe all pairs or a sample of them, and record the results."""
         cluster = self._cluster
         await self._listen()
-        sampled = plan.is_sampled(cluster.options, len(cluster.seen.nodes))
-        await self._probe_pairs(plan.pairs(list(cluster.seen.nodes), sampled))
+        sampled = plan.is_sampled(cluster.options, len(cluster.observations.nodes))
+        await self._probe_pairs(plan.pairs(list(cluster.observations.nodes), sampled))
         if sampled:
-            await self._probe_pairs(plan.widened(list(cluster.seen.nodes), self._among_the_living()))
+            await self._probe_pairs(plan.widened(list(cluster.observations.nodes), self._among_the_living()))
         cluster.record(mesh=self._among_the_living(), sampled=sampled)
         # The answers also show which nodes have died since their own probes, which explains the failures of others.
-        await inspect_routes(cluster, plan.failed_paths(cluster.seen))
+        await inspect_routes(cluster, plan.failed_paths(cluster.observations))
 
     async def scan_ports(self) -> None:
         """Scan the ports that the kernel picks from, since the mesh has tried only one of them on each address."""
-        cluster, infos = self._cluster, self._cluster.seen.nodes
+        cluster, infos = self._cluster, self._cluster.observations.nodes
         listening = {e: self.targets[e].port for e in self._usable_by_job if e.node in infos and e in self.targets}
         ranges = {
             endpoint: PortRange(*infos[endpoint.node].facts.limits.ports, ephemeral=True)
@@ -111,13 +111,13 @@ class Mesh:
         await inspect_routes(cluster, {found.node: [] for found in restrictions(scans)})
 
     def _among_the_living(self) -> dict[Endpoint, dict[str, Probe]]:
-        infos = self._cluster.seen.nodes
+        infos = self._cluster.observations.nodes
         in_order = sorted((e for e in self._probes if e.node in infos), key=lambda e: infos[e.node].index)
         return {endpoint: self._probes[endpoint] for endpoint in in_order}
 
     async def _probe_pairs(self, pairs: list[Pair]) -> None:
         """Probe those of the pairs that have no result yet."""
-        infos, mesh, endpoints_of = self._cluster.seen.nodes, self._probes, defaultdict(list)
+        infos, mesh, endpoints_of = self._cluster.observations.nodes, self._probes, defaultdict(list)
         for endpoint, target in self.targets.items():
             endpoints_of[endpoint.node].append((endpoint, target))
         to_probe: defaultdict[str, list[Target]] = defaultdict(list)

@@ -81,7 +81,7 @@ class _Scanner:
                 _add_answer(question.scan, question.ports, answer)
 
     def _new_scan(self, source: str, target: Endpoint, within: PortRange) -> PortScan:
-        self.scans.append(PortScan(source, self._cluster.seen.mesh[target][source].source, target, within))
+        self.scans.append(PortScan(source, self._cluster.observations.mesh[target][source].source, target, within))
         return self.scans[-1]
 
     def _partly_closed(self) -> list[PortScan]:
@@ -89,13 +89,15 @@ class _Scanner:
 
     async def try_grids(self, ranges: Mapping[Endpoint, PortRange]) -> None:
         """Scan each endpoint from the next node, so that every node is tried both inbound and outbound."""
-        seen, questions = self._cluster.seen, []
-        for target, ports in plan.grids(seen, ranges).items():
-            peers = plan.peers_of(seen, target)
-            connected = [peer for peer in peers if seen.mesh[target][peer].connected]
+        observations, questions = self._cluster.observations, []
+        for target, ports in plan.grids(observations, ranges).items():
+            peers = plan.peers_of(observations, target)
+            connected = [peer for peer in peers if observations.mesh[target][peer].connected]
             sources = list(dict.fromkeys([*peers[:1], *connected[:1]]))
             for source in sources:
-                connections = plan.connections_for(seen.nodes[target.node], seen) if source == sources[-1] else 0
+                connections = (
+                    plan.connections_for(observations.nodes[target.node], observations) if source == sources[-1] else 0
+                )
                 questions.append(_Question(self._new_scan(source, target, ranges[target]), ports, connections))
         await self._ask(questions, self._short_timeout)
 
@@ -124,11 +126,11 @@ class _Scanner:
 
     async def ask_witnesses(self) -> None:
         """Try the same from other nodes, which tells a rule on the listening node from one on the connecting node."""
-        seen, questions = self._cluster.seen, []
+        observations, questions = self._cluster.observations, []
         asked = {(scan.source, scan.target) for scan in self.scans}
         restricted = {s.target: s for s in self.scans if s.is_restricted}
         for target, scan in restricted.items():
-            peers = plan.peers_of(seen, target) if target.node in seen.nodes else []
+            peers = plan.peers_of(observations, target) if target.node in observations.nodes else []
             others = [peer for peer in peers if (peer, target) not in asked]
             ports = [min(scan.open)]
             if scan.capacity and scan.is_limited:
@@ -157,7 +159,9 @@ async def scan_ranges(
     `listening` gives a port of the range that the endpoint's agent holds already. A healthy cluster takes one round.
     """
     scanner = _Scanner(cluster, listening or {})
-    await scanner.try_grids({endpoint: ranges[endpoint] for endpoint in plan.scannable(cluster.seen, list(ranges))})
+    await scanner.try_grids(
+        {endpoint: ranges[endpoint] for endpoint in plan.scannable(cluster.observations, list(ranges))}
+    )
     await scanner.try_closed_ports_elsewhere()
     await scanner.confirm()
     await scanner.narrow()

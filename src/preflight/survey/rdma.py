@@ -44,20 +44,20 @@ async def _follow_up(cluster: Cluster, jobs: Jobs, survey: RdmaSurvey) -> RdmaSu
 
 
 async def probe_paths(cluster: Cluster) -> None:
-    case = cluster.assessment.case
-    survey = rdma.ports_to_probe(case)
+    view = cluster.assessment.view
+    survey = rdma.ports_to_probe(view)
     if not survey.ports:
         return
-    first = await _probe(cluster, case.jobs, rdma.first_round(case, survey))
+    first = await _probe(cluster, view.jobs, rdma.first_round(view, survey))
     survey = replace(survey, results=first.results, unopened=first.unopened, broken=first.broken)
-    cluster.record(rdma=await _follow_up(cluster, case.jobs, survey))
+    cluster.record(rdma=await _follow_up(cluster, view.jobs, survey))
 
 
 async def measure_bandwidth(cluster: Cluster) -> None:
-    survey, options = cluster.seen.rdma, cluster.options
+    survey, options = cluster.observations.rdma, cluster.options
     if not survey.working:
         return
-    rounds = rdma_sweep.bandwidth_rounds(survey, set(idle_nodes(cluster.seen)), options.all_pairs)
+    rounds = rdma_sweep.bandwidth_rounds(survey, set(idle_nodes(cluster.observations)), options.all_pairs)
     if not rounds:
         return
     seconds, volume = math.ceil(len(rounds) * options.transfer_seconds), len(rounds) * options.transfer_gigabytes
@@ -66,7 +66,7 @@ async def measure_bandwidth(cluster: Cluster) -> None:
         "Ports that seem slow are measured twice."
     )
     paths = dict.fromkeys(Path(*sorted(path)) for senders in rounds for own in senders.values() for path in own)
-    session = Session(cluster, cluster.assessment.case.jobs, list(paths))
+    session = Session(cluster, cluster.assessment.view.jobs, list(paths))
 
     async def run(schedule: list[rdma_sweep.Round]) -> RdmaSurvey:
         measured = list(survey.bandwidths)
@@ -76,6 +76,6 @@ async def measure_bandwidth(cluster: Cluster) -> None:
 
     await session.connect(bulk=True)
     survey = await run(rounds)
-    survey = await run(rdma_sweep.rechecks(rounds, rdma_sweep.slow_ports(survey, cluster.seen.nodes)))
+    survey = await run(rdma_sweep.rechecks(rounds, rdma_sweep.slow_ports(survey, cluster.observations.nodes)))
     await session.close()
     cluster.record(rdma=survey)

@@ -18,7 +18,7 @@ _PAYLOAD_BYTES = 64  # full-size packets are the mesh's business
 
 
 async def _resolve_everywhere(cluster: Cluster, address: str, nodes: list[str]) -> dict[str, Resolution]:
-    infos = cluster.seen.nodes
+    infos = cluster.observations.nodes
     if address == cluster.options.master_addr:
         return {node: infos[node].resolution(address) for node in nodes if infos[node].names}
     if any(address.partition("%")[0] in info.ips for info in infos.values()):
@@ -36,22 +36,22 @@ async def _probe_master(
     cluster: Cluster, plan: MasterPlan, port: int, resolved: dict[str, Resolution]
 ) -> dict[str, dict[str, Probe]]:
     """Return each node's probes of the master's addresses, in the order that TCPStore tries them."""
-    seen = cluster.seen
-    index = seen.nodes[plan.node].index
+    observations = cluster.observations
+    index = observations.nodes[plan.node].index
     targets = {
         node: {address: _target(address, port, index) for address in found.as_tcpstore_tries[:_ADDRESSES_TRIED]}
         for node, found in resolved.items()
-        if node in seen.nodes and found.addresses
+        if node in observations.nodes and found.addresses
     }
     untried = {
         (node, target): reason
         for node, own in targets.items()
         for target in own.values()
-        if (reason := master.untried_reason(seen, node, plan.node, target.ip))
+        if (reason := master.untried_reason(observations, node, plan.node, target.ip))
     }
     to_probe = {node: [t for t in own.values() if (node, t) not in untried] for node, own in targets.items()}
     # Where the mesh has failed throughout, this is only evidence, and not worth a second timeout.
-    retry = plan.role != "fallback" and bool(cluster.assessment.case.chosen)
+    retry = plan.role != "fallback" and bool(cluster.assessment.view.chosen)
     results = await probe_targets(cluster, to_probe, retry)
     return {
         node: {address: untried.get((node, target)) or results[node][target] for address, target in own.items()}
@@ -62,11 +62,11 @@ async def _probe_master(
 
 async def _measure_capacity(cluster: Cluster, trial: MasterTrial) -> Capacity | None:
     """Hold connections to the master port from several nodes at once, as the ranks will."""
-    seen = cluster.seen
-    clients = [n for n, probe in trial.probes.items() if probe.ok and n != trial.plan.node and n in seen.nodes]
-    if not clients or trial.plan.node not in seen.nodes:
+    observations = cluster.observations
+    clients = [n for n, probe in trial.probes.items() if probe.ok and n != trial.plan.node and n in observations.nodes]
+    if not clients or trial.plan.node not in observations.nodes:
         return None
-    counts = master.store_connections(seen, clients)
+    counts = master.store_connections(observations, clients)
     targets = {node: _target(trial.addresses[node], trial.binding.port, 0) for node in counts}
     parts = await cluster.ask_each(counts, lambda a: a.keep_connections(targets[a.node], counts[a.node]))
     await cluster.ask_each(counts, Agent.release_ports)
@@ -77,9 +77,9 @@ async def _measure_capacity(cluster: Cluster, trial: MasterTrial) -> Capacity | 
 async def _connect_to_master(
     cluster: Cluster, plan: MasterPlan, binding: Binding, resolved: dict[str, Resolution]
 ) -> MasterTrial:
-    if binding.error or plan.node not in cluster.seen.nodes:
+    if binding.error or plan.node not in cluster.observations.nodes:
         return MasterTrial(plan, binding, resolved, {})
-    is_joined = plan.node in cluster.assessment.case.chosen
+    is_joined = plan.node in cluster.assessment.view.chosen
     probes = await _probe_master(cluster, plan, binding.port, resolved)
     addresses = {node: master.deciding_address(own) for node, own in probes.items()}
     trial = MasterTrial(plan, binding, resolved, {node: probes[node][at] for node, at in addresses.items()}, addresses)
@@ -97,42 +97,42 @@ async def _try(cluster: Cluster, plan: MasterPlan, nodes: list[str]) -> bool:
     trial = await _connect_to_master(cluster, plan, binding, resolved) if binding else None
     await cluster.ask(plan.node, Agent.release_master)
     cluster.record()
-    if trial and plan.node in cluster.seen.nodes:
-        cluster.record(master=[*cluster.seen.master, trial])
-    return bool(binding) or plan.node not in cluster.seen.nodes
+    if trial and plan.node in cluster.observations.nodes:
+        cluster.record(master=[*cluster.observations.master, trial])
+    return bool(binding) or plan.node not in cluster.observations.nodes
 
 
-def _joined(judged: Assessment) -> list[str]:
-    return judged.usable or list(judged.case.chosen)
+def _joined(assessment: Assessment) -> list[str]:
+    return assessment.usable or list(assessment.view.chosen)
 
 
 async def check_master(cluster: Cluster) -> None:
     """Try the job's own master. Nodes that the network does not join are not asked: their failure is known."""
-    while cluster.seen.nodes:
-        case, nodes = cluster.assessment.case, _joined(cluster.assessment)
-        plan = master.job_plan(cluster.seen, nodes, case.address_of)
-        if not plan or (nodes and plan.node not in case.chosen):
+    while cluster.observations.nodes:
+        view, nodes = cluster.assessment.view, _joined(cluster.assessment)
+        plan = master.job_plan(cluster.observations, nodes, view.address_of)
+        if not plan or (nodes and plan.node not in view.chosen):
             break
-        if not await _try(cluster, plan, nodes or list(cluster.seen.nodes)):
+        if not await _try(cluster, plan, nodes or list(cluster.observations.nodes)):
             return
     if cluster.options.rendezvous == "c10d":
         nodes = _joined(cluster.assessment)
-        if plan := master.rank_zero_plan(cluster.seen, nodes):
+        if plan := master.rank_zero_plan(cluster.observations, nodes):
             await _try(cluster, plan, nodes)
 
 
 async def find_working_master(cluster: Cluster) -> None:
     """Try other addresses and ports until one works for all the usable nodes."""
     while True:
-        judged = cluster.assessment
-        plan = master.fallback_plan(cluster.seen, judged.usable, judged.case.address_of)
-        if not plan or not await _try(cluster, plan, judged.usable):
+        assessment = cluster.assessment
+        plan = master.fallback_plan(cluster.observations, assessment.usable, assessment.view.address_of)
+        if not plan or not await _try(cluster, plan, assessment.usable):
             return
 
 
 async def check_init_file(cluster: Cluster, path: str) -> None:
     """Test that every node can write the file's folder, sees what another puts there, and honours its lock."""
-    paths = await cluster.ask_each(cluster.seen.nodes, lambda agent: agent.inspect_init_file(path))
+    paths = await cluster.ask_each(cluster.observations.nodes, lambda agent: agent.inspect_init_file(path))
     writers = [node for node, found in paths.items() if not found.unwritable]
     trials = [InitFileTrial(paths)]
     if writers:

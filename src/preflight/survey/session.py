@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from typing import TypeVar
 
 from preflight.advice.assess import Assessment
-from preflight.report import Report
+from preflight.model.report import Report
 from preflight.report.build import build_report
 
 T = TypeVar("T")
@@ -20,9 +20,9 @@ class Stopwatch:
     def __init__(self) -> None:
         self._started, self._clock = datetime.now(timezone.utc).isoformat(timespec="seconds"), time.monotonic()
 
-    def report(self, judged: Assessment) -> Report:
+    def report(self, assessment: Assessment) -> Report:
         """Build the report of a run that began with this stopwatch."""
-        return build_report(judged, self._started, time.monotonic() - self._clock)
+        return build_report(assessment, self._started, time.monotonic() - self._clock)
 
 
 def until_signal(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:

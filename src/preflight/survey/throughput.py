@@ -31,10 +31,10 @@ async def _sample(cluster: Cluster, mesh: Mesh, rounds: list[list[tuple[str, End
 
 async def compare_networks(cluster: Cluster, mesh: Mesh) -> None:
     """Take a brief sample of each network that could be the best, and of any that the job would give up for it."""
-    judged, idle = cluster.assessment, set(idle_nodes(cluster.seen))
-    if judged.rivals and (rounds := speed_samples(judged.rivals, judged.case.jobs, idle)):
+    assessment, idle = cluster.assessment, set(idle_nodes(cluster.observations))
+    if assessment.candidates and (rounds := speed_samples(assessment.candidates, assessment.view.jobs, idle)):
         cluster.record(samples=await _sample(cluster, mesh, rounds))
-    if rounds := moving_samples(cluster.assessment.case, idle):
+    if rounds := moving_samples(cluster.assessment.view, idle):
         cluster.record(moving_samples=await _sample(cluster, mesh, rounds))
 
 
@@ -42,14 +42,14 @@ async def _run_rounds(cluster: Cluster, mesh: Mesh, network: Network, rounds: li
     for pairs in rounds:
         wanted = [(source, network.members[target]) for source, target in pairs]
         done = await measure(cluster, mesh, wanted, cluster.options.transfer_seconds)
-        cluster.record(transfers=[*cluster.seen.transfers, *done])
+        cluster.record(transfers=[*cluster.observations.transfers, *done])
 
 
 async def _examine_suspects(cluster: Cluster, mesh: Mesh, network: Network) -> None:
     """Give slow nodes other partners, and then measure what still stands out, one transfer at a time."""
 
     def speeds() -> Speeds:
-        return speeds_of(network, cluster.seen)
+        return speeds_of(network, cluster.observations)
 
     for _ in range(sweep.MIXING_ROUNDS):
         if not (pairs := sweep.mixing_round(speeds())):
@@ -62,9 +62,9 @@ async def _examine_suspects(cluster: Cluster, mesh: Mesh, network: Network) -> N
 
 
 async def sweep_links(cluster: Cluster, mesh: Mesh) -> None:
-    seen, options = cluster.seen, cluster.options
-    idle = set(idle_nodes(seen))
-    networks = sweep.networks_in_use(cluster.assessment.case)
+    observations, options = cluster.observations, cluster.options
+    idle = set(idle_nodes(observations))
+    networks = sweep.networks_in_use(cluster.assessment.view)
     planned = {network: sweep.first_rounds(network.joins(idle), options.all_pairs) for network in networks}
     schedule = {network: rounds for network, rounds in planned.items() if rounds}
     if not schedule:

@@ -101,7 +101,9 @@ class CollectiveAnswers:
                 self.finish(place, {**STOPPED, "phase": "init_process_group"})
 
 
-def hangs(judged):
+def hangs(assessment):
     """Return the deadline of each round in which something hung, with None for the whole --collective-timeout."""
-    rounds = groupby(judged.case.seen.attempts, lambda attempt: (attempt.group.purpose, attempt.group.deadline))
+    rounds = groupby(
+        assessment.view.observations.attempts, lambda attempt: (attempt.group.purpose, attempt.group.deadline)
+    )
     return [deadline for (_, deadline), attempts in rounds if any(each.symptom == "timeout" for each in attempts)]

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import ipaddress
 
-from preflight.checks.case import Case
 from preflight.checks.fault import Fault
 from preflight.checks.network.probes import probe_evidence
+from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback
 
 
-def why_unreachable(case: Case, node: str, address: str) -> list[str] | None:
+def why_unreachable(view: ClusterView, node: str, address: str) -> list[str] | None:
     """Return the evidence that others cannot reach a node at this address, or None where they can."""
     if is_loopback(address):
         return ["a loopback address leads each node to itself"]
-    if address not in case.jobs[node].info.ips:
+    if address not in view.jobs[node].info.ips:
         return [f"{node} has no such address"]
-    probed = [endpoint for endpoint in case.topology.endpoints[node] if endpoint.ip == address][:1]
-    failures = [(s, e, probe) for e in probed for s, probe in case.topology.failures(e, case.chosen).items()]
-    return probe_evidence(failures, case.seen.hosts, 2) or None
+    probed = [endpoint for endpoint in view.topology.endpoints[node] if endpoint.ip == address][:1]
+    failures = [(s, e, probe) for e in probed for s, probe in view.topology.failures(e, view.chosen).items()]
+    return probe_evidence(failures, view.observations.hosts, 2) or None
 
 
 def is_address(text: str) -> bool:

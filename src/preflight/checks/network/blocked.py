@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from preflight.checks.case import Case
 from preflight.checks.fault import SYSTEM_ERROR, Fault
 from preflight.checks.network import firewall
 from preflight.checks.network.mtu import black_hole_fault
 from preflight.checks.network.patterns import Kind, Pattern, patterns
 from preflight.checks.network.probes import cell_evidence, has_no_route
 from preflight.checks.network.routes import route_between
+from preflight.checks.view import ClusterView
 from preflight.model.network import Endpoint
 from preflight.model.ports import Direction
 from preflight.model.topology import Network
@@ -35,31 +35,31 @@ class _Cause(NamedTuple):
     commands: dict[str, str]
 
 
-def _may_block_master_port(case: Case, pattern: Pattern) -> bool:
+def _may_block_master_port(view: ClusterView, pattern: Pattern) -> bool:
     """Tell whether the job's master is behind the firewall, and its port was not seen to be open."""
-    seen, master = case.seen, case.intended_master
+    observations, master = view.observations, view.intended_master
     sources = [source for source, target in pattern.cells if target == master]
-    if not (master and sources and seen.options.checks_master):
+    if not (master and sources and observations.options.checks_master):
         return False
-    return not any(trial.plan.node == master and trial.works_for([master, *sources]) for trial in seen.master)
+    return not any(trial.plan.node == master and trial.works_for([master, *sources]) for trial in observations.master)
 
 
-def _filtered_networks(case: Case, network: Network, pattern: Pattern) -> set[Network]:
+def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern) -> set[Network]:
     """Return this network, and each other one that the job uses and on which the same pairs fail."""
     found = {network}
     for source, target in pattern.cells:
-        job = case.jobs[target]
+        job = view.jobs[target]
         for endpoint in (*job.needed, *job.gloo_endpoints):
-            probe = case.topology.probes.get(endpoint, {}).get(source)
-            if probe and probe.may_be_filtered and source in (other := case.topology.network_of[endpoint]).members:
+            probe = view.topology.probes.get(endpoint, {}).get(source)
+            if probe and probe.may_be_filtered and source in (other := view.topology.network_of[endpoint]).members:
                 found.add(other)
     return found
 
 
-def _firewall(case: Case, network: Network, pattern: Pattern) -> _Cause:
+def _firewall(view: ClusterView, network: Network, pattern: Pattern) -> _Cause:
     targets = (target for _, target in pattern.cells)
-    ports = firewall.ports_to_open(case, targets, with_master=_may_block_master_port(case, pattern))
-    networks = _filtered_networks(case, network, pattern)
+    ports = firewall.ports_to_open(view, targets, with_master=_may_block_master_port(view, pattern))
+    networks = _filtered_networks(view, network, pattern)
     blocks = firewall.address_blocks(endpoint for each in networks for endpoint in each.members.values())
     directions: defaultdict[str, set[Direction]] = defaultdict(set)
     for source, target in pattern.cells:
@@ -71,11 +71,11 @@ def _firewall(case: Case, network: Network, pattern: Pattern) -> _Cause:
         "a firewall is the likely cause",
         f"Allow TCP {','.join(map(str, ports))} between the nodes, in their firewalls and in any security group. "
         "NCCL listens on ports that the kernel picks, so the master port is not enough.",
-        {node: firewall.allow_commands(case, node, sorted(ways), blocks, ports) for node, ways in directions.items()},
+        {node: firewall.allow_commands(view, node, sorted(ways), blocks, ports) for node, ways in directions.items()},
     )
 
 
-def _cause(case: Case, network: Network, pattern: Pattern) -> _Cause:
+def _cause(view: ClusterView, network: Network, pattern: Pattern) -> _Cause:
     """Name the most likely cause, from how the probes failed and from the nodes' own neighbour tables."""
     probes = {pair: network.cells[pair] for pair in pattern.cells}
     if unrouted := {source: network.members[target].ip for (source, target), p in probes.items() if has_no_route(p)}:
@@ -87,24 +87,24 @@ def _cause(case: Case, network: Network, pattern: Pattern) -> _Cause:
         return _Cause(
             "a proxy or another host takes the connections",
             "Exempt traffic between the nodes from the proxy, service mesh or redirect. This shows the rules.",
-            {node: firewall.list_command(case, node) for node in pattern.nodes},
+            {node: firewall.list_command(view, node) for node in pattern.nodes},
         )
-    routes = [route for source, target in pattern.cells if (route := route_between(case, network, source, target))]
+    routes = [route for source, target in pattern.cells if (route := route_between(view, network, source, target))]
     if routes and all(route.is_unanswered for route in routes):
         return _Cause(
             "ARP or neighbour discovery gets no reply",
             "Check the cables, the switch ports and their VLANs. A filter on ARP or ICMPv6 looks the same.",
             {node: f"ip neighbour show dev {network.members[node].device}" for node in pattern.nodes},
         )
-    cause = _firewall(case, network, pattern)
+    cause = _firewall(view, network, pattern)
     if any(probe.outcome == "refused" for probe in probes.values()):
         return cause
     return cause._replace(fix=f"{cause.fix} If no firewall is on, check the switch or router between the nodes.")
 
 
-def _blocked_fault(case: Case, network: Network, pattern: Pattern) -> Fault:
-    cause, evidence = _cause(case, network, pattern), cell_evidence(network, pattern.cells, case.seen.hosts)
-    if pattern.kind == "everywhere" and any(trial.works_for(pattern.nodes) for trial in case.seen.master):
+def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
+    cause, evidence = _cause(view, network, pattern), cell_evidence(network, pattern.cells, view.observations.hosts)
+    if pattern.kind == "everywhere" and any(trial.works_for(pattern.nodes) for trial in view.observations.master):
         evidence.append("The master port is open, so the rendezvous would succeed and NCCL would then hang.")
     return Fault(
         code="link.partition" if pattern.kind == "partition" else "link.blocked",
@@ -117,13 +117,13 @@ def _blocked_fault(case: Case, network: Network, pattern: Pattern) -> Fault:
     )
 
 
-def _own_address_fault(case: Case, network: Network, node: str) -> Fault:
+def _own_address_fault(view: ClusterView, network: Network, node: str) -> Fault:
     return Fault(
         code="link.blocked",
         nodes={node: ""},
         summary="{This node cannot connect to its own address, as its|"
         "These nodes cannot connect to their own addresses, as their} ranks must.",
-        evidence=cell_evidence(network, [(node, node)], case.seen.hosts),
+        evidence=cell_evidence(network, [(node, node)], view.observations.hosts),
         fix="Let loopback traffic through.",
         commands={node: "sudo ip link set lo up\nsudo iptables -I INPUT -i lo -j ACCEPT"},
         job_error=SYSTEM_ERROR,
@@ -131,7 +131,7 @@ def _own_address_fault(case: Case, network: Network, node: str) -> Fault:
 
 
 def path_faults(
-    case: Case, network: Network, explained: Collection[str], targets: Collection[Endpoint]
+    view: ClusterView, network: Network, explained: Collection[str], targets: Collection[Endpoint]
 ) -> Iterator[Fault]:
     """Report the failed probes of `targets`, between nodes whose trouble is not `explained` yet."""
     if len(network.working) == len(network.cells):
@@ -144,11 +144,11 @@ def path_faults(
     }
     tested = [(source, target) for source, target in cells if source != target]
     blocked = patterns(nodes, tested, [pair for pair in tested if not cells[pair].connected])
-    yield from (_blocked_fault(case, network, pattern) for pattern in blocked)
+    yield from (_blocked_fault(view, network, pattern) for pattern in blocked)
     connected = [pair for pair in tested if cells[pair].connected]
     stalled = patterns(nodes, connected, [pair for pair in connected if not cells[pair].ok])
-    yield from (black_hole_fault(case, network, pattern) for pattern in stalled)
+    yield from (black_hole_fault(view, network, pattern) for pattern in stalled)
     blamed = {node for pattern in blocked + stalled for node in pattern.nodes}
     for node in nodes:
         if node not in blamed and (own := cells.get((node, node))) and not own.ok:
-            yield _own_address_fault(case, network, node)
+            yield _own_address_fault(view, network, node)

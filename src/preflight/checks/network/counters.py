@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from preflight.checks.case import Case
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
 from preflight.checks.fault import Fault
+from preflight.checks.view import ClusterView
 from preflight.model.counters import Rise, flattened, rises
 from preflight.text import quote
 
@@ -18,14 +18,14 @@ _WORDS = {
 }
 
 
-def used_links(case: Case, node: str) -> set[str]:
+def used_links(view: ClusterView, node: str) -> set[str]:
     """Return the interfaces and ports that the job would use, or that it would use if they were up."""
-    job = case.jobs[node]
-    interfaces = [endpoint.interface for endpoint in (*job.needed, *case.chosen.get(node, []))]
-    if node not in case.chosen:
+    job = view.jobs[node]
+    interfaces = [endpoint.interface for endpoint in (*job.needed, *view.chosen.get(node, []))]
+    if node not in view.chosen:
         interfaces += [address.interface for address in job.info.facts.addresses if not address.running]
-        if node in case.main.members:
-            interfaces.append(case.main.members[node].interface)
+        if node in view.main.members:
+            interfaces.append(view.main.members[node].interface)
     return {name.partition(":")[0] for name in interfaces} | {port.name for port in job.transport.ports}
 
 
@@ -44,36 +44,38 @@ def _fault(node: str, rise: Rise, when: str, is_rdma: bool) -> Fault:
     )
 
 
-def _node_faults(case: Case, node: str, probes_failed: bool) -> Iterator[Fault]:
-    seen, used = case.seen, used_links(case, node)
-    readings = [(r.time, flattened(r.snapshots[node], used)) for r in seen.counters if node in r.snapshots]
+def _node_faults(view: ClusterView, node: str, probes_failed: bool) -> Iterator[Fault]:
+    observations, used = view.observations, used_links(view, node)
+    readings = [(r.time, flattened(r.snapshots[node], used)) for r in observations.counters if node in r.snapshots]
     if not readings:
         return
     # RDMA ports are not known yet at the first reading.
     first = {link: counts for _, own in reversed(readings) for link, counts in own.items()}
     start, (end, last) = readings[0][0], readings[-1]
-    ports = {port.name for port in case.jobs[node].transport.ports}
+    ports = {port.name for port in view.jobs[node].transport.ports}
     during = list(rises(first, last, end - start))
     for rise in during:
         fault = _fault(node, rise, "during the sweep", rise.link in ports)
         if rise.code == "link.flapping" and probes_failed and rise.link not in ports:
-            fault = replace(fault, severity="fail", excludes=node not in case.chosen)
+            fault = replace(fault, severity="fail", excludes=node not in view.chosen)
         yield fault
-    earlier = seen.earlier_sweep
-    if earlier and earlier.boot_ids.get(node) == seen.nodes[node].facts.boot_id:  # a reboot resets counters and links
+    earlier = observations.earlier_sweep
+    if (
+        earlier and earlier.boot_ids.get(node) == observations.nodes[node].facts.boot_id
+    ):  # a reboot resets counters and links
         known = {(rise.link, rise.code) for rise in during}
         for rise in rises(earlier.counts[node], first, start - earlier.time):
             if (rise.link, rise.code) not in known:
                 yield _fault(node, rise, "since the last sweep", rise.link in ports)
 
 
-def with_counter_faults(case: Case, of_probes: list[Fault]) -> list[Fault]:
+def with_counter_faults(view: ClusterView, of_probes: list[Fault]) -> list[Fault]:
     """Add what the counters show. Probes that failed while a link flapped are its symptom, and make it a failure."""
-    if not case.seen.counters:
+    if not view.observations.counters:
         return of_probes
     symptoms = CODES["link.flapping"].hides
     failed = {node for f in of_probes if f.severity == "fail" and f.code in symptoms for node in f.nodes}
-    found = [fault for node in case.jobs for fault in _node_faults(case, node, node in failed)]
+    found = [fault for node in view.jobs for fault in _node_faults(view, node, node in failed)]
     flapping = {node for fault in found if fault.severity == "fail" for node in fault.nodes}
 
     def is_symptom(fault: Fault) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from preflight.checks.case import Case
 from preflight.checks.fault import SYSTEM_ERROR, Fault
 from preflight.checks.network.routes import mac_of
+from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback, subnet_of
 from preflight.model.topology import Network
 
@@ -24,15 +24,15 @@ def _shared_ips(network: Network, explained: Collection[str]) -> Iterator[Fault]
             )
 
 
-def _shared_macs(case: Case, network: Network) -> Iterator[Fault]:
+def _shared_macs(view: ClusterView, network: Network) -> Iterator[Fault]:
     owners = defaultdict(list)
     for node, endpoint in network.members.items():
-        if mac := mac_of(case, endpoint):
+        if mac := mac_of(view, endpoint):
             owners[subnet_of(endpoint), mac].append(node)
     for (_, mac), nodes in owners.items():
         # ipvlan and some clouds give many nodes one MAC, and deliver by IP address. Those answer one another.
         between = [network.cells.get((nodes[0], other)) for other in nodes[1:]]
-        is_ipvlan = case.jobs[nodes[0]].info.link(network.members[nodes[0]].interface).kind == "ipvlan"
+        is_ipvlan = view.jobs[nodes[0]].info.link(network.members[nodes[0]].interface).kind == "ipvlan"
         if between and not is_ipvlan and all(not p or p.outcome in ("dropped", "no-route") for p in between):
             yield Fault(
                 code="address.duplicate",
@@ -44,7 +44,7 @@ def _shared_macs(case: Case, network: Network) -> Iterator[Fault]:
             )
 
 
-def duplicate_faults(case: Case, network: Network, explained: Collection[str]) -> Iterator[Fault]:
+def duplicate_faults(view: ClusterView, network: Network, explained: Collection[str]) -> Iterator[Fault]:
     yield from _shared_ips(network, explained)
     if len(network.working) < len(network.cells):
-        yield from _shared_macs(case, network)
+        yield from _shared_macs(view, network)

@@ -6,7 +6,7 @@ import ipaddress
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from preflight.checks.case import Case
+from preflight.checks.view import ClusterView
 from preflight.model.addresses import Subnet, subnet, subnet_of
 from preflight.model.network import Endpoint
 from preflight.model.ports import Direction, PortRange
@@ -79,33 +79,33 @@ def _rules(tools: list[Firewall], direction: Direction, block: str, ports: PortR
             yield _nft_rule(direction, block, ports, beside_iptables="iptables" in tools)
 
 
-def _tools(case: Case, node: str) -> list[Firewall]:
-    return case.seen.routing[node].firewalls if node in case.seen.routing else []
+def _tools(view: ClusterView, node: str) -> list[Firewall]:
+    return view.observations.routing[node].firewalls if node in view.observations.routing else []
 
 
 def allow_commands(
-    case: Case, node: str, directions: Iterable[Direction], blocks: Sequence[str], ports: Sequence[PortRange]
+    view: ClusterView, node: str, directions: Iterable[Direction], blocks: Sequence[str], ports: Sequence[PortRange]
 ) -> str:
     """Return the commands that let TCP through between a node and these address blocks."""
-    tools = _tools(case, node)
+    tools = _tools(view, node)
     return "\n".join(rule for wanted in product(directions, blocks, ports) for rule in _rules(tools, *wanted))
 
 
-def list_command(case: Case, node: str) -> str:
+def list_command(view: ClusterView, node: str) -> str:
     """Return the command that shows a node's firewall rules."""
-    tools = _tools(case, node)
+    tools = _tools(view, node)
     return "sudo nft list ruleset" if "nft" in tools or "firewalld" in tools else "sudo iptables-save"
 
 
-def ephemeral_ports(case: Case, nodes: Iterable[str]) -> PortRange:
+def ephemeral_ports(view: ClusterView, nodes: Iterable[str]) -> PortRange:
     """Return a range that holds every port which the kernels of these nodes can pick."""
-    ranges = {case.jobs[node].info.facts.limits.ports for node in nodes}
+    ranges = {view.jobs[node].info.facts.limits.ports for node in nodes}
     return PortRange(min(low for low, _ in ranges), max(high for _, high in ranges))
 
 
-def ports_to_open(case: Case, nodes: Iterable[str], *, with_master: bool) -> list[PortRange]:
+def ports_to_open(view: ClusterView, nodes: Iterable[str], *, with_master: bool) -> list[PortRange]:
     """Return these nodes' ephemeral range, and the master port where it is wanted and lies outside that range."""
-    ephemeral, master_port = ephemeral_ports(case, nodes), case.seen.options.port
+    ephemeral, master_port = ephemeral_ports(view, nodes), view.observations.options.port
     if with_master and not ephemeral.low <= master_port <= ephemeral.high:
         return [ephemeral, PortRange(master_port, master_port)]
     return [ephemeral]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from preflight.checks.case import Case
 from preflight.checks.fault import BY_GLOO_INTERFACE, Fault
 from preflight.checks.majority import split
 from preflight.checks.network.probes import probe_evidence
+from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback
 from preflight.model.gloo import never_connected_to
 from preflight.model.job import NodeJob
@@ -34,46 +34,46 @@ def _fault(job: NodeJob, detail: str, summary: str, job_error: str, evidence: li
         summary=summary,
         evidence=evidence,
         job_error=job_error,
-        remedy=BY_GLOO_INTERFACE,
+        settings_fix=BY_GLOO_INTERFACE,
     )
 
 
-def _faults(case: Case, explained: Collection[str]) -> Iterator[Fault]:
+def _faults(view: ClusterView, explained: Collection[str]) -> Iterator[Fault]:
     families = {}
-    several_nodes = len({job.info.network_stack for job in case.jobs.values()}) + len(case.seen.lost) > 1
-    reachers = case.chosen.keys() - explained
-    for node, job in case.jobs.items():
+    several_nodes = len({job.info.network_stack for job in view.jobs.values()}) + len(view.observations.lost) > 1
+    reachers = view.chosen.keys() - explained
+    for node, job in view.jobs.items():
         if job.gloo.unknown:
             summary = "GLOO_SOCKET_IFNAME names an interface that is not there. Gloo takes no prefix, ^ or =."
             detail = f"{job.cite(GLOO_IFNAME)}: there is no {job.gloo.unknown[0]!r}"
             yield _fault(job, detail, summary, f"Unable to find address for: {job.gloo.unknown[0]}", [])
         elif several_nodes and job.info.names:
             failures = [
-                (s, e, probe) for e in job.gloo_endpoints for s, probe in case.topology.failures(e, reachers).items()
+                (s, e, probe) for e in job.gloo_endpoints for s, probe in view.topology.failures(e, reachers).items()
             ]
             loopback = any(is_loopback(endpoint.ip) for endpoint in job.gloo_endpoints)
             if loopback or (failures and node in reachers):
-                evidence = [] if loopback else probe_evidence(failures, case.seen.hosts, 2)
+                evidence = [] if loopback else probe_evidence(failures, view.observations.hosts, 2)
                 yield _fault(job, _origin(job), _UNREACHABLE, _REFUSED, evidence)
             else:
                 families[node] = ":" in job.gloo_endpoints[0].ip
     if sides := split(families):
-        for job in map(case.jobs.__getitem__, sides.odd):
+        for job in map(view.jobs.__getitem__, sides.odd):
             summary = "Gloo would use IPv4 on some nodes and IPv6 on others."
             yield _fault(job, _origin(job), summary, "enforce fail: ss1.ss_family == ss2.ss_family", [])
 
 
-def _is_lucky(case: Case, fault: Fault) -> bool:
+def _is_lucky(view: ClusterView, fault: Fault) -> bool:
     """Tell whether the job starts all the same, because no rank connects to the one bad address."""
-    if case.as_job and case.as_job.backend == "gloo" and not case.as_job.ok:
+    if view.as_job and view.as_job.backend == "gloo" and not view.as_job.ok:
         return False
-    return never_connected_to({node: job.gloo for node, job in case.jobs.items()}) in fault.nodes
+    return never_connected_to({node: job.gloo for node, job in view.jobs.items()}) in fault.nodes
 
 
-def gloo_faults(case: Case, explained: Collection[str]) -> list[Fault]:
+def gloo_faults(view: ClusterView, explained: Collection[str]) -> list[Fault]:
     """Report what would keep a Gloo group from forming. `explained` are the nodes whose links fail anyway."""
-    faults = list(_faults(case, explained))
-    if len(faults) == 1 and _is_lucky(case, faults[0]):
+    faults = list(_faults(view, explained))
+    if len(faults) == 1 and _is_lucky(view, faults[0]):
         summary = f"{_UNREACHABLE} It works only because this node has the highest address, so no other connects to it."
-        return [replace(faults[0].softened(), summary=summary, job_error="")]
-    return [fault if case.needs_gloo else fault.softened() for fault in faults]
+        return [replace(faults[0].as_warning(), summary=summary, job_error="")]
+    return [fault if view.needs_gloo else fault.as_warning() for fault in faults]

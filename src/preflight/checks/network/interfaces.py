@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from preflight.advice.choice import sampled_gbps
-from preflight.checks.case import Case
 from preflight.checks.fault import BY_NCCL_INTERFACE, SYSTEM_ERROR, Fault
 from preflight.checks.network.blocked import path_faults
 from preflight.checks.network.duplicates import duplicate_faults
@@ -15,6 +14,7 @@ from preflight.checks.network.nat import nat_faults
 from preflight.checks.network.ports import endpoint_of, port_faults, restricted_nodes
 from preflight.checks.network.probes import probe_evidence
 from preflight.checks.network.routes import detour_faults, route_faults
+from preflight.checks.view import ClusterView
 from preflight.hosts import brief
 from preflight.model.job import NodeJob
 from preflight.model.nccl.versions import spell
@@ -37,8 +37,8 @@ def _basis(job: NodeJob) -> str:
     return f"{job.cite(NCCL_IFNAME)}; predicted from NCCL's rules"
 
 
-def _no_match(case: Case) -> Iterator[Fault]:
-    for node, job in case.jobs.items():
+def _no_match(view: ClusterView) -> Iterator[Fault]:
+    for node, job in view.jobs.items():
         if not job.sockets:
             names = dict.fromkeys(
                 a.interface if a.running else f"{a.interface} (down)" for a in job.info.facts.addresses
@@ -49,15 +49,15 @@ def _no_match(case: Case) -> Iterator[Fault]:
                 summary="NCCL's filter matches no interface that has an address.",
                 evidence=[_basis(job), job.cite(NCCL_FAMILY)] if NCCL_FAMILY in job.env else [_basis(job)],
                 job_error="Bootstrap : no socket interface found, then internal error or invalid usage",
-                remedy=BY_NCCL_INTERFACE,
+                settings_fix=BY_NCCL_INTERFACE,
             )
 
 
-def _unreachable(case: Case, endpoints: list[Endpoint], among: Collection[str], summary: str) -> Iterator[Fault]:
-    failures = [(s, e, probe) for e in endpoints for s, probe in case.topology.failures(e, among).items()]
-    evidence = probe_evidence(failures, case.seen.hosts)
+def _unreachable(view: ClusterView, endpoints: list[Endpoint], among: Collection[str], summary: str) -> Iterator[Fault]:
+    failures = [(s, e, probe) for e in endpoints for s, probe in view.topology.failures(e, among).items()]
+    evidence = probe_evidence(failures, view.observations.hosts)
     for endpoint in endpoints:
-        job = case.jobs[endpoint.node]
+        job = view.jobs[endpoint.node]
         kind = "loopback" if endpoint.interface == "lo" else job.info.link(endpoint.interface).kind
         role = "bootstrap" if endpoint == job.sockets[0] else "data"
         yield Fault(
@@ -66,146 +66,152 @@ def _unreachable(case: Case, endpoints: list[Endpoint], among: Collection[str], 
             summary=summary,
             evidence=[*evidence, _basis(job)],
             job_error=SYSTEM_ERROR,
-            remedy=BY_NCCL_INTERFACE,
+            settings_fix=BY_NCCL_INTERFACE,
         )
 
 
-def _is_dead_end(case: Case, network: Network, endpoint: Endpoint) -> bool:
+def _is_dead_end(view: ClusterView, network: Network, endpoint: Endpoint) -> bool:
     """Tell whether nothing passes either way. On a live network, a node that drops or refuses has a firewall."""
     if not network.is_alive:
         return True
-    if endpoint.node not in case.chosen or case.topology.traffic(endpoint):
+    if endpoint.node not in view.chosen or view.topology.traffic(endpoint):
         return False
     return all(
-        p.outcome in ("no-route", "no-listener") for p in case.topology.failures(endpoint, network.members).values()
+        p.outcome in ("no-route", "no-listener") for p in view.topology.failures(endpoint, network.members).values()
     )
 
 
-def _side_networks(case: Case) -> list[Network]:
+def _side_networks(view: ClusterView) -> list[Network]:
     """Return the networks that the job would use beside the best one, or in its place."""
-    on_main = set(case.main.members.values())
+    on_main = set(view.main.members.values())
     used = dict.fromkeys(
-        case.topology.network_of[e]
-        for job in case.jobs.values()
+        view.topology.network_of[e]
+        for job in view.jobs.values()
         for e in job.needed
-        if e in case.needed and e not in on_main
+        if e in view.needed and e not in on_main
     )
-    return [case.topology.network(e for e in network.members.values() if e not in on_main) for network in used]
+    return [view.topology.network(e for e in network.members.values() if e not in on_main) for network in used]
 
 
-def _side_faults(case: Case, sides: list[Network], misrouted: set[str]) -> Iterator[Fault]:
-    well_routed = case.jobs.keys() - misrouted
+def _side_faults(view: ClusterView, sides: list[Network], misrouted: set[str]) -> Iterator[Fault]:
+    well_routed = view.jobs.keys() - misrouted
     dead_ends: list[Endpoint] = []
     shared: dict[Network, list[Endpoint]] = {}
     for network in sides:
-        faults = list(duplicate_faults(case, network, misrouted)) if network.is_alive else []
-        explained = misrouted | _named(faults) | restricted_nodes(case, network.members)
-        used = [e for node, e in network.members.items() if e in case.needed and node not in explained]
-        failing = [e for e in used if case.topology.failures(e, well_routed)]
-        dead = [e for e in failing if not case.topology.reached[e] and _is_dead_end(case, network, e)]
+        faults = list(duplicate_faults(view, network, misrouted)) if network.is_alive else []
+        explained = misrouted | _named(faults) | restricted_nodes(view, network.members)
+        used = [e for node, e in network.members.items() if e in view.needed and node not in explained]
+        failing = [e for e in used if view.topology.failures(e, well_routed)]
+        dead = [e for e in failing if not view.topology.reached[e] and _is_dead_end(view, network, e)]
         dead_ends += dead
         explained |= {endpoint.node for endpoint in dead}
-        faults += path_faults(case, network, explained, case.needed)
-        yield from (replace(fault, remedy=BY_NCCL_INTERFACE) for fault in faults)
+        faults += path_faults(view, network, explained, view.needed)
+        yield from (replace(fault, settings_fix=BY_NCCL_INTERFACE) for fault in faults)
         shared[network] = [endpoint for endpoint in failing if endpoint.node not in explained]
     summary = "NCCL would use an interface that other nodes cannot reach, while another network works."
-    yield from _unreachable(case, dead_ends, case.jobs, summary)
+    yield from _unreachable(view, dead_ends, view.jobs, summary)
     # Nodes that are not on the network at all, unless their own dead end is why.
     for network, endpoints in shared.items():
-        outsiders = case.chosen.keys() - network.members.keys() - misrouted - {e.node for e in dead_ends}
-        cut_off = [e for e in endpoints if e.node in case.chosen and case.topology.failures(e, outsiders)]
-        yield from _unreachable(case, cut_off, outsiders, summary)
+        outsiders = view.chosen.keys() - network.members.keys() - misrouted - {e.node for e in dead_ends}
+        cut_off = [e for e in endpoints if e.node in view.chosen and view.topology.failures(e, outsiders)]
+        yield from _unreachable(view, cut_off, outsiders, summary)
 
 
-def _main_faults(case: Case, misrouted: set[str]) -> Iterator[Fault]:
-    faults = list(nat_faults(case, case.main))
-    faults += duplicate_faults(case, case.main, misrouted | _named(faults))
-    explained = misrouted | _named(faults) | restricted_nodes(case, case.main.members)
+def _main_faults(view: ClusterView, misrouted: set[str]) -> Iterator[Fault]:
+    faults = list(nat_faults(view, view.main))
+    faults += duplicate_faults(view, view.main, misrouted | _named(faults))
+    explained = misrouted | _named(faults) | restricted_nodes(view, view.main.members)
     yield from faults
-    yield from path_faults(case, case.main, explained, set(case.main.members.values()))
+    yield from path_faults(view, view.main, explained, set(view.main.members.values()))
 
 
-def _may_carry_data(case: Case, endpoint: Endpoint) -> bool:
+def _may_carry_data(view: ClusterView, endpoint: Endpoint) -> bool:
     """Tell whether NCCL's log names the interface as one that carries data, or names none."""
-    log = case.job_logs.get(endpoint.node)
+    log = view.job_logs.get(endpoint.node)
     return not log or not log.carriers or endpoint.interface in log.carriers
 
 
-def _slow_choice(case: Case, sides: list[Network]) -> Iterator[Fault]:
-    best = sampled_gbps(case.main, case.seen.samples)
+def _slow_choice(view: ClusterView, sides: list[Network]) -> Iterator[Fault]:
+    best = sampled_gbps(view.main, view.observations.samples)
     for network in sides:
-        if best and (speed := sampled_gbps(network, case.seen.samples)) is not None and speed * _SLOW_FACTOR < best:
-            slow = [e for e in network.members.values() if e in case.needed and _may_carry_data(case, e)]
+        if (
+            best
+            and (speed := sampled_gbps(network, view.observations.samples)) is not None
+            and speed * _SLOW_FACTOR < best
+        ):
+            slow = [e for e in network.members.values() if e in view.needed and _may_carry_data(view, e)]
             if slow:
                 yield Fault(
                     code="ifname.slow",
                     severity="warn",
                     nodes={endpoint.node: f"takes {endpoint.interface}" for endpoint in slow},
                     summary="NCCL would use a network that is several times slower than another that works.",
-                    evidence=[f"{network.name}: {rate(speed)}; {case.main.name}: {rate(best)}"],
+                    evidence=[f"{network.name}: {rate(speed)}; {view.main.name}: {rate(best)}"],
                     job_error="No error: the job starts, and communicates several times slower",
-                    remedy=BY_NCCL_INTERFACE,
+                    settings_fix=BY_NCCL_INTERFACE,
                 )
 
 
-def _unused_networks(case: Case, blamed: set[str]) -> Iterator[Fault]:
-    on_main = set(case.main.members.values())
-    for network in case.topology.networks:
-        if network.is_alive and not any(e in case.needed or e in on_main for e in network.members.values()):
-            faults = list(duplicate_faults(case, network, blamed))
-            explained = blamed | _named(faults) | restricted_nodes(case, network.members)
-            faults += path_faults(case, network, explained, set(network.members.values()))
+def _unused_networks(view: ClusterView, blamed: set[str]) -> Iterator[Fault]:
+    on_main = set(view.main.members.values())
+    for network in view.topology.networks:
+        if network.is_alive and not any(e in view.needed or e in on_main for e in network.members.values()):
+            faults = list(duplicate_faults(view, network, blamed))
+            explained = blamed | _named(faults) | restricted_nodes(view, network.members)
+            faults += path_faults(view, network, explained, set(network.members.values()))
             for fault in faults:
                 summary = f"On {network.name}, which the job's TCP traffic does not use: {fault.summary}"
                 yield replace(fault, severity="info", summary=summary, job_error="")
 
 
-def _unexplained(case: Case) -> Iterator[Fault]:
+def _unexplained(view: ClusterView) -> Iterator[Fault]:
     """Report any failed probe of something that the job needs, so that it cannot pass for want of a rule."""
-    failures = [(s, e, probe) for e in case.needed for s, probe in case.topology.failures(e, case.jobs).items()]
+    failures = [(s, e, probe) for e in view.needed for s, probe in view.topology.failures(e, view.jobs).items()]
     if failures:
         yield Fault(
             code="link.blocked",
             nodes={endpoint.node: "" for _, endpoint, _ in failures},
             summary="Some nodes cannot reach an interface that NCCL would use.",
-            evidence=probe_evidence(failures, case.seen.hosts),
+            evidence=probe_evidence(failures, view.observations.hosts),
             fix=f"Check the routes and firewalls of {brief({source for source, _, _ in failures})}.",
             job_error=SYSTEM_ERROR,
         )
 
 
-def _misconfigured(case: Case) -> set[Endpoint]:
+def _misconfigured(view: ClusterView) -> set[Endpoint]:
     """Return the endpoints on live networks that have a bad route or share an address."""
     found: set[Endpoint] = set()
-    for network in case.topology.networks:
+    for network in view.topology.networks:
         if network.is_alive and len(network.working) < len(network.cells):
-            faults = [*route_faults(case, network), *duplicate_faults(case, network, explained=())]
+            faults = [*route_faults(view, network), *duplicate_faults(view, network, explained=())]
             found.update(network.members[node] for node in _named(faults))
     return found
 
 
-def broken_endpoints(case: Case) -> set[Endpoint]:
+def broken_endpoints(view: ClusterView) -> set[Endpoint]:
     """Return the endpoints with a fault of their own, which the grid of probes alone would miss or lay on a peer."""
-    return _misconfigured(case) | {endpoint_of(case, found) for found in case.topology.restrictions}
+    return _misconfigured(view) | {endpoint_of(view, found) for found in view.topology.restrictions}
 
 
-def network_faults(case: Case) -> list[Fault]:
+def network_faults(view: ClusterView) -> list[Fault]:
     """Judge the best network and those that the job would use. A fault on the latter is avoided by a setting."""
-    found = [replace(fault, predicts="nccl") for fault in _no_match(case)]
-    if not case.topology.probes:
+    found = [replace(fault, predicts="nccl") for fault in _no_match(view)]
+    if not view.topology.probes:
         return found
-    sides = _side_networks(case) if case.chosen else []
-    on_main = list(route_faults(case, case.main))
-    on_sides = [replace(fault, remedy=BY_NCCL_INTERFACE) for network in sides for fault in route_faults(case, network)]
+    sides = _side_networks(view) if view.chosen else []
+    on_main = list(route_faults(view, view.main))
+    on_sides = [
+        replace(fault, settings_fix=BY_NCCL_INTERFACE) for network in sides for fault in route_faults(view, network)
+    ]
     misrouted = _named(on_main)
-    on_sides += _side_faults(case, sides, misrouted | _named(on_sides))
-    on_main += _main_faults(case, misrouted)
-    of_ports = list(port_faults(case, explained=_misconfigured(case) if case.topology.restrictions else ()))
+    on_sides += _side_faults(view, sides, misrouted | _named(on_sides))
+    on_main += _main_faults(view, misrouted)
+    of_ports = list(port_faults(view, explained=_misconfigured(view) if view.topology.restrictions else ()))
     if not on_main and not on_sides and all(fault.severity != "fail" for fault in of_ports):
-        on_sides += _unexplained(case)
+        on_sides += _unexplained(view)
     found += on_main + [replace(fault, predicts="nccl") for fault in on_sides]
     blamed = _named(fault for fault in on_main + on_sides if fault.code != "ifname.unreachable")
-    for network in (case.main, *sides):
-        if network.is_alive and any(endpoint in case.needed for endpoint in network.members.values()):
-            found += (*mismatch_faults(case, network, blamed), *detour_faults(case, network))
-    return [*found, *of_ports, *_slow_choice(case, sides), *_unused_networks(case, blamed)]
+    for network in (view.main, *sides):
+        if network.is_alive and any(endpoint in view.needed for endpoint in network.members.values()):
+            found += (*mismatch_faults(view, network, blamed), *detour_faults(view, network))
+    return [*found, *of_ports, *_slow_choice(view, sides), *_unused_networks(view, blamed)]

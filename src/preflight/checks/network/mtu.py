@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from preflight.checks.case import Case
 from preflight.checks.fault import Fault
 from preflight.checks.majority import split
 from preflight.checks.network.patterns import Pattern
 from preflight.checks.network.probes import cell_evidence
+from preflight.checks.view import ClusterView
 from preflight.hosts import brief
 from preflight.model.addresses import Subnet, subnet_of
 from preflight.model.network import Endpoint
@@ -20,8 +20,8 @@ _STANDARD_MTU = 1500
 _TUNNEL_MTU = 1400  # leaves room for the headers of the usual overlays
 
 
-def _known_mtus(case: Case, network: Network) -> dict[str, int]:
-    links = {node: case.jobs[node].info.link(endpoint.interface) for node, endpoint in network.members.items()}
+def _known_mtus(view: ClusterView, network: Network) -> dict[str, int]:
+    links = {node: view.jobs[node].info.link(endpoint.interface) for node, endpoint in network.members.items()}
     return {node: link.mtu for node, link in links.items() if link.index}
 
 
@@ -29,25 +29,25 @@ def _set_command(endpoint: Endpoint, mtu: int) -> str:
     return f"sudo ip link set {quote(endpoint.device)} mtu {mtu}"
 
 
-def black_hole_fault(case: Case, network: Network, pattern: Pattern) -> Fault:
+def black_hole_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
     """Report connections that open and then lose their full-size packets."""
-    members, mtus = network.members, _known_mtus(case, network)
+    members, mtus = network.members, _known_mtus(view, network)
     lower = _STANDARD_MTU if any(mtus.get(node, 0) > _STANDARD_MTU for node in pattern.nodes) else _TUNNEL_MTU
     return Fault(
         code="link.mtu",
         nodes={n: f"{members[n].interface} has MTU {mtus[n]}" if n in mtus else "" for n in pattern.nodes},
         summary="Connections open, and then full-size packets vanish. Something on the path has a smaller MTU.",
-        evidence=cell_evidence(network, pattern.cells, case.seen.hosts),
+        evidence=cell_evidence(network, pattern.cells, view.observations.hosts),
         fix="Raise the MTU of the switch port. Or lower it on all nodes of this network, which costs some throughput.",
         commands={node: _set_command(members[node], lower) for node in members if mtus.get(node, lower + 1) > lower},
         job_error="A hang in the first large collective",
     )
 
 
-def mismatch_faults(case: Case, network: Network, blamed: Collection[str]) -> Iterator[Fault]:
+def mismatch_faults(view: ClusterView, network: Network, blamed: Collection[str]) -> Iterator[Fault]:
     """Report MTUs that differ in one subnet, where no router can say that a packet is too big. Only TCP copes."""
     by_subnet: defaultdict[Subnet, dict[str, int]] = defaultdict(dict)
-    for node, mtu in _known_mtus(case, network).items():
+    for node, mtu in _known_mtus(view, network).items():
         by_subnet[subnet_of(network.members[node])][node] = mtu
     for mtus in by_subnet.values():
         if (sides := split(mtus)) and not any(node in blamed for node in sides.odd):

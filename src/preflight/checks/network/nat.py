@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from preflight.checks.case import Case
 from preflight.checks.fault import SYSTEM_ERROR, Fault
 from preflight.checks.network.probes import cell_evidence
+from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback, same_subnet
 from preflight.model.network import Endpoint, Probe
 from preflight.model.node import NodeInfo
@@ -59,7 +59,7 @@ def _sign_of_nat(
     return ""
 
 
-def nat_faults(case: Case, network: Network) -> Iterator[Fault]:
+def nat_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
     if len(network.working) == len(network.cells):
         return
     inbound, outbound = defaultdict(list), defaultdict(list)
@@ -69,20 +69,20 @@ def nat_faults(case: Case, network: Network) -> Iterator[Fault]:
             outbound[source].append(probe)
     signs: defaultdict[bool, dict[str, str]] = defaultdict(dict)
     for node, endpoint in network.members.items():
-        info = case.jobs[node].info
+        info = view.jobs[node].info
         if sign := _sign_of_nat(info, endpoint, network, inbound[node], outbound[node]):
             signs[info.facts.container][node] = sign
     for in_container, nodes in signs.items():
         cells = [pair for pair, probe in network.cells.items() if pair[1] in nodes and not probe.ok]
         fix = _CONTAINER_FIX if in_container else _HOST_FIX
         # Not every container runtime leaves a mark, but they all use veth.
-        if not in_container and any(case.jobs[n].info.link(network.members[n].interface).kind == "veth" for n in nodes):
+        if not in_container and any(view.jobs[n].info.link(network.members[n].interface).kind == "veth" for n in nodes):
             fix += " In a container, use the host's network: docker run --network host."
         yield Fault(
             code="link.nat",
             nodes=nodes,
             summary=_IN_CONTAINER if in_container else _ON_HOST,
-            evidence=cell_evidence(network, cells, case.seen.hosts),
+            evidence=cell_evidence(network, cells, view.observations.hosts),
             fix=f"{fix} For a host that is itself behind NAT, as between clouds, use a VPN." if in_container else fix,
             job_error=SYSTEM_ERROR,
         )

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from preflight.checks.case import Case
 from preflight.checks.fault import BY_GLOO_INTERFACE, BY_NCCL_INTERFACE, SYSTEM_ERROR, Fault
 from preflight.checks.network import firewall
+from preflight.checks.view import ClusterView
 from preflight.model.network import Endpoint
 from preflight.model.ports import Capacity, PortRange, PortScan, Restriction
 
@@ -46,21 +46,21 @@ def _alternatives(found: Restriction) -> str:
     return "If no firewall is on there, check the security group and the outbound rules of the other node."
 
 
-def _fault(case: Case, found: Restriction) -> Fault:
+def _fault(view: ClusterView, found: Restriction) -> Fault:
     scan, node = found.scan, found.node
-    blocks = firewall.address_blocks(case.topology.network_of[scan.target].members.values())
+    blocks = firewall.address_blocks(view.topology.network_of[scan.target].members.values())
     if scan.capacity and scan.is_limited:
         summary = f"A firewall limits the number of {found.direction} connections, and the job needs more."
         detail = describe_limit(scan.capacity)
         fix = f"{LIFT_THE_LIMIT} {_alternatives(found)}"
-        command = firewall.list_command(case, node)
+        command = firewall.list_command(view, node)
     elif scan.closed_sources:
         # Connections to the master use those source ports too.
-        ports = firewall.ports_to_open(case, (scan.source, scan.target.node), with_master=True)
+        ports = firewall.ports_to_open(view, (scan.source, scan.target.node), with_master=True)
         summary = "A firewall closes some of the source ports that the kernel picks, so connections fail at random."
         detail = f"connections from ports {_list(scan.closed_sources)} fail"
         fix = f"Allow all of TCP {_list(ports)} between the nodes. A filter without state must let the replies in too."
-        command = firewall.allow_commands(case, node, ["inbound", "outbound"], blocks, ports)
+        command = firewall.allow_commands(view, node, ["inbound", "outbound"], blocks, ports)
     else:
         summary = (
             f"A firewall closes some of the {found.direction} ports that NCCL picks from. "
@@ -68,7 +68,7 @@ def _fault(case: Case, found: Restriction) -> Fault:
         )
         detail = describe_closed(scan)
         fix = f"Allow all of TCP {scan.within} between the nodes. {_alternatives(found)}"
-        command = firewall.allow_commands(case, node, [found.direction], blocks, [scan.within])
+        command = firewall.allow_commands(view, node, [found.direction], blocks, [scan.within])
     return Fault(
         code="link.blocked",
         nodes={node: ""},
@@ -80,33 +80,33 @@ def _fault(case: Case, found: Restriction) -> Fault:
     )
 
 
-def _by_use(case: Case, fault: Fault, endpoint: Endpoint) -> Fault:
+def _by_use(view: ClusterView, fault: Fault, endpoint: Endpoint) -> Fault:
     """Weigh a fault by what the job does with the address. A passing all_reduce refutes none: it may have been luck."""
-    job = case.jobs[endpoint.node]
-    if case.main.members.get(endpoint.node) == endpoint:
+    job = view.jobs[endpoint.node]
+    if view.main.members.get(endpoint.node) == endpoint:
         return fault
     if endpoint in job.needed:
-        avoidable = replace(fault, remedy=BY_NCCL_INTERFACE)
-        is_used = case.seen.options.backend != "gloo" or endpoint in job.gloo_endpoints
-        return avoidable if is_used else avoidable.softened()
+        avoidable = replace(fault, settings_fix=BY_NCCL_INTERFACE)
+        is_used = view.observations.options.backend != "gloo" or endpoint in job.gloo_endpoints
+        return avoidable if is_used else avoidable.as_warning()
     if endpoint in job.gloo_endpoints:
-        avoidable = replace(fault, remedy=BY_GLOO_INTERFACE, summary=f"On Gloo's interface: {fault.summary}")
-        return avoidable if case.needs_gloo else avoidable.softened()
+        avoidable = replace(fault, settings_fix=BY_GLOO_INTERFACE, summary=f"On Gloo's interface: {fault.summary}")
+        return avoidable if view.needs_gloo else avoidable.as_warning()
     summary = f"On a network that the job's TCP traffic does not use: {fault.summary}"
     return replace(fault, severity="info", summary=summary, job_error="")
 
 
-def restricted_nodes(case: Case, endpoints: dict[str, Endpoint]) -> set[str]:
+def restricted_nodes(view: ClusterView, endpoints: dict[str, Endpoint]) -> set[str]:
     """Return the nodes whose endpoint among these has closed ports or a connection limit."""
-    found = case.topology.restrictions
+    found = view.topology.restrictions
     return {each.node for each in found if each.node in endpoints and endpoints[each.node].ip == each.ip}
 
 
-def _untested_faults(case: Case) -> Iterator[Fault]:
-    with_gaps = {gap.node for gap in case.seen.gaps}  # these have a warning of their own
-    for scan in case.seen.port_scans:
+def _untested_faults(view: ClusterView) -> Iterator[Fault]:
+    with_gaps = {gap.node for gap in view.observations.gaps}  # these have a warning of their own
+    for scan in view.observations.port_scans:
         is_untested = len(scan.open) + len(scan.closed) <= 1 < scan.within.high - scan.within.low
-        is_needed = scan.target in case.needed and scan.source in case.jobs
+        is_needed = scan.target in view.needed and scan.source in view.jobs
         if is_untested and is_needed and with_gaps.isdisjoint((scan.source, scan.target.node)):
             yield Fault(
                 code="check.incomplete",
@@ -118,18 +118,18 @@ def _untested_faults(case: Case) -> Iterator[Fault]:
             )
 
 
-def endpoint_of(case: Case, found: Restriction) -> Endpoint:
+def endpoint_of(view: ClusterView, found: Restriction) -> Endpoint:
     """Return the endpoint of the node at fault, or its best one where it connects from an address not probed."""
-    own = [endpoint for endpoint in case.topology.endpoints[found.node] if endpoint.ip == found.ip]
-    return own[0] if own else case.topology.best_endpoint(found.node) or found.scan.target
+    own = [endpoint for endpoint in view.topology.endpoints[found.node] if endpoint.ip == found.ip]
+    return own[0] if own else view.topology.best_endpoint(found.node) or found.scan.target
 
 
-def port_faults(case: Case, explained: Collection[Endpoint]) -> Iterator[Fault]:
+def port_faults(view: ClusterView, explained: Collection[Endpoint]) -> Iterator[Fault]:
     """Report closed parts of the ephemeral range and connection limits, on every network that was scanned."""
-    closed = {(found.node, found.ip) for found in case.topology.restrictions if found.scan.is_partly_closed}
-    for found in case.topology.restrictions:
+    closed = {(found.node, found.ip) for found in view.topology.restrictions if found.scan.is_partly_closed}
+    for found in view.topology.restrictions:
         if found.scan.closed_sources and (found.node, found.ip) in closed:
             continue  # one rule without state closes a port to connections and to replies alike
-        if (own := endpoint_of(case, found)) not in explained:
-            yield _by_use(case, _fault(case, found), own)
-    yield from _untested_faults(case)
+        if (own := endpoint_of(view, found)) not in explained:
+            yield _by_use(view, _fault(view, found), own)
+    yield from _untested_faults(view)

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from preflight.checks.case import Case
 from preflight.checks.fault import SYSTEM_ERROR, Fault
 from preflight.checks.network.probes import cell_evidence
+from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_link_local, same_subnet
 from preflight.model.network import Endpoint, Probe
 from preflight.model.routes import Route
@@ -25,14 +25,14 @@ class _Blame(NamedTuple):
     command: str
 
 
-def route_between(case: Case, network: Network, node: str, peer: str) -> Route | None:
+def route_between(view: ClusterView, network: Network, node: str, peer: str) -> Route | None:
     """Return the node's route from its own address on a network to the peer's, where it was read."""
-    routing = case.seen.routing.get(node)
+    routing = view.observations.routing.get(node)
     return routing.route(network.members[node].ip, network.members[peer].ip) if routing else None
 
 
-def mac_of(case: Case, endpoint: Endpoint) -> str:
-    routing = case.seen.routing.get(endpoint.node)
+def mac_of(view: ClusterView, endpoint: Endpoint) -> str:
+    routing = view.observations.routing.get(endpoint.node)
     return routing.macs.get(endpoint.device, "") if routing else ""
 
 
@@ -40,13 +40,15 @@ def _ip(endpoint: Endpoint) -> str:
     return "ip -6" if ":" in endpoint.ip else "ip"
 
 
-def _is_stolen(case: Case, source: str, target: Endpoint, probe: Probe, working: Collection[tuple[str, str]]) -> bool:
+def _leaves_by_wrong_interface(
+    view: ClusterView, source: str, target: Endpoint, probe: Probe, working: Collection[tuple[str, str]]
+) -> bool:
     """Tell whether the route avoids an interface that is on the target's subnet, and no firewall fits as well."""
     if probe.outcome not in ("dropped", "no-route") or probe.via in ("", "lo") or is_link_local(target.ip):
         return False
-    addresses, topology = case.jobs[source].info.facts.addresses, case.topology
-    rivals = (a for a in addresses if a.running and a.interface.partition(":")[0] != probe.via)
-    if not any(same_subnet(address.ip, address.prefix, target.ip) for address in rivals):
+    addresses, topology = view.jobs[source].info.facts.addresses, view.topology
+    candidates = (a for a in addresses if a.running and a.interface.partition(":")[0] != probe.via)
+    if not any(same_subnet(address.ip, address.prefix, target.ip) for address in candidates):
         return False
     if (source, probe.via) in working:
         return any(p.ok for e in topology.endpoints[target.node] if (p := topology.probes[e].get(source)))
@@ -68,15 +70,17 @@ def _is_detour(own: Endpoint, route: Route) -> bool:
     return elsewhere and same_subnet(own.ip, own.prefix, route.peer)
 
 
-def _bad_route(case: Case, network: Network, node: str, peer: str) -> _Blame | None:
-    own, route = network.members[node], route_between(case, network, node, peer)
+def _bad_route(view: ClusterView, network: Network, node: str, peer: str) -> _Blame | None:
+    own, route = network.members[node], route_between(view, network, node, peer)
     if not route or is_link_local(own.ip):
         return None
-    back = route_between(case, network, peer, node)
-    peer_works = case.topology.traffic(network.members[peer]) > 0
+    back = route_between(view, network, peer, node)
+    peer_works = view.topology.traffic(network.members[peer]) > 0
     if not route.interface:
         # Without a rule this is a missing route. With no route back either, the nodes are not on one network.
-        if not (case.seen.routing[node].has_rules and (peer_works or same_subnet(own.ip, own.prefix, route.peer))):
+        if not (
+            view.observations.routing[node].has_rules and (peer_works or same_subnet(own.ip, own.prefix, route.peer))
+        ):
             return None
         where = "have no route, or a rule discards them"
     elif route.gateway and route.is_unanswered and (peer_works or _is_detour(own, route)):
@@ -104,18 +108,18 @@ def _bad_route(case: Case, network: Network, node: str, peer: str) -> _Blame | N
     )
 
 
-def _learned_mac(case: Case, network: Network, node: str, peer: str) -> str:
-    route = route_between(case, network, node, peer)
+def _learned_mac(view: ClusterView, network: Network, node: str, peer: str) -> str:
+    route = route_between(view, network, node, peer)
     return route.next_hop.mac if route and route.next_hop and not route.gateway else ""
 
 
-def _stale_neighbour(case: Case, network: Network, node: str, peer: str) -> _Blame | None:
-    route, learned = route_between(case, network, node, peer), _learned_mac(case, network, node, peer)
-    own, real = network.members[node], mac_of(case, network.members[peer])
+def _stale_neighbour(view: ClusterView, network: Network, node: str, peer: str) -> _Blame | None:
+    route, learned = route_between(view, network, node, peer), _learned_mac(view, network, node, peer)
+    own, real = network.members[node], mac_of(view, network.members[peer])
     if not (route and route.next_hop and learned and real) or learned == real or route.interface != own.device:
         return None
     # Some clouds answer every ARP request themselves. There the entry in the other direction differs too.
-    if route.next_hop.state != "permanent" and _learned_mac(case, network, peer, node) != mac_of(case, own):
+    if route.next_hop.state != "permanent" and _learned_mac(view, network, peer, node) != mac_of(view, own):
         return None
     return _Blame(
         "A neighbour (ARP) entry holds the wrong MAC address.",
@@ -125,28 +129,28 @@ def _stale_neighbour(case: Case, network: Network, node: str, peer: str) -> _Bla
     )
 
 
-def _blames(case: Case, network: Network, failing: list[Pair]) -> Iterator[tuple[str, Pair, _Blame]]:
+def _blames(view: ClusterView, network: Network, failing: list[Pair]) -> Iterator[tuple[str, Pair, _Blame]]:
     """Yield the node at fault for each failed probe that one of its two ends can explain."""
-    probes = case.topology.probes.items()
+    probes = view.topology.probes.items()
     working = {(source, p.via) for e, own in probes for source, p in own.items() if p.ok and source != e.node}
     sharing = {node for nodes in network.duplicates for node in nodes}
     for pair in failing:
         (source, target), probe = pair, network.cells[pair]
-        if _is_stolen(case, source, network.members[target], probe, working):
+        if _leaves_by_wrong_interface(view, source, network.members[target], probe, working):
             yield source, pair, _overlap(network.members[target], probe)
         elif probe.outcome in ("dropped", "no-route", "prohibited") and sharing.isdisjoint(pair):
             for node, peer in (pair, (target, source)):
-                if blame := _bad_route(case, network, node, peer) or _stale_neighbour(case, network, node, peer):
+                if blame := _bad_route(view, network, node, peer) or _stale_neighbour(view, network, node, peer):
                     yield node, pair, blame
 
 
-def route_faults(case: Case, network: Network) -> Iterator[Fault]:
+def route_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
     failing = [(s, t) for (s, t), probe in network.cells.items() if not probe.connected and s != t]
     if not failing:
         return
     first: dict[str, _Blame] = {}
     cells: defaultdict[str, dict[Pair, None]] = defaultdict(dict)
-    for node, pair, blame in _blames(case, network, failing):
+    for node, pair, blame in _blames(view, network, failing):
         first.setdefault(node, blame)
         cells[node][pair] = None
     for node, blame in first.items():
@@ -154,23 +158,23 @@ def route_faults(case: Case, network: Network) -> Iterator[Fault]:
             code="link.route",
             nodes={node: blame.detail},
             summary=blame.summary,
-            evidence=cell_evidence(network, cells[node], case.seen.hosts),
+            evidence=cell_evidence(network, cells[node], view.observations.hosts),
             fix=blame.fix,
             commands={node: blame.command},
             job_error=SYSTEM_ERROR,
         )
 
 
-def detour_faults(case: Case, network: Network) -> Iterator[Fault]:
+def detour_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
     """Report traffic that arrives, but by an interface that the job did not choose."""
     found = {}
     for (source, target), probe in network.cells.items():
-        own, job = network.members[source], case.jobs[source]
+        own, job = network.members[source], view.jobs[source]
         if probe.via == own.interface or not probe.ok or probe.via in ("", "lo") or source in found:
             continue
         chosen = {endpoint.device for endpoint in job.sockets}
         on_link = same_subnet(own.ip, own.prefix, network.members[target].ip)
-        if on_link and own in case.needed and probe.via not in chosen and not job.transport.is_rdma:
+        if on_link and own in view.needed and probe.via not in chosen and not job.transport.is_rdma:
             found[source] = f"NCCL listens on {own}, and its packets leave by {probe.via}"
     if found:
         yield Fault(

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from preflight.checks.case import Case
 from preflight.checks.evidence import shorten
 from preflight.checks.fault import Fault
 from preflight.checks.network.patterns import Pattern, patterns
+from preflight.checks.view import ClusterView
 from preflight.hosts import brief
+from preflight.model.report import Severity
 from preflight.model.speeds import SLOW_SHARE, Speeds, Test
 from preflight.model.throughput import Throughput
 from preflight.model.topology import Pair
 from preflight.plan.sweep import PAIRS_TO_CONFIRM
-from preflight.report import Severity
 from preflight.text import quote, rate
 
 _TRAFFIC = {
@@ -78,7 +78,7 @@ def _is_own_fault(speeds: Speeds, pattern: Pattern) -> bool:
     if speeds.best[node] < SLOW_SHARE * min(uplinks, default=0.0):
         return True
     # It is as fast as an uplink allows, so it must have met every node that could be in its rack, and no slower one.
-    others = [other for other in speeds.slow_loners if other != node and other not in speeds.home_of]
+    others = [other for other in speeds.slow_ungrouped_nodes if other != node and other not in speeds.home_of]
     cleared = all((node, o) in speeds.results and speeds.best[o] >= SLOW_SHARE * speeds.best[node] for o in others)
     return cleared and len(speeds.groups_met_alone(node)) == len(speeds.groups)
 
@@ -157,7 +157,7 @@ def _uplink_faults(speeds: Speeds) -> Iterator[Fault]:
     )
 
 
-def throughput_faults(case: Case) -> Iterator[Fault]:
-    for speeds in case.speeds:
+def throughput_faults(view: ClusterView) -> Iterator[Fault]:
+    for speeds in view.speeds:
         yield from _node_faults(speeds)
         yield from _uplink_faults(speeds)

@@ -27,7 +27,7 @@ from preflight.explain.outcome import (
 )
 from preflight.explain.scan.lines import Line
 from preflight.explain.signatures.topics import Topic
-from preflight.report import Finding
+from preflight.model.report import Finding
 
 
 def findings_in(job: Job) -> list[Finding]:

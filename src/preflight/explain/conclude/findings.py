@@ -11,8 +11,8 @@ from preflight.explain.diagnose.diagnosis import Diagnosis
 from preflight.explain.job import Job
 from preflight.explain.signatures.signature import Confidence
 from preflight.explain.signatures.topics import Topic
+from preflight.model.report import Finding, Severity
 from preflight.redaction import hide, secret_values
-from preflight.report import Finding, Severity
 
 _MOST_QUOTES = 6
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
 from preflight.errors import InputError
 from preflight.explain.diagnose.diagnosis import Diagnosis
 from preflight.explain.scan.lines import Line

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from preflight.checks.codes import CODES
+from preflight.causes import CODES
 from preflight.explain.signatures.signature import Cause, catch_all, fact, fatal
 from preflight.explain.signatures.topics import Topic
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from preflight.checks.codes import Action
+from preflight.causes import Action
 from preflight.explain.signatures.topics import Topic
 
 Confidence = Literal["certain", "likely", "possible"]

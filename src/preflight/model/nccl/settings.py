@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from preflight.model.facts import ConfFile, Facts, Software
 from preflight.model.nccl.versions import Version
-from preflight.report import Setting
+from preflight.model.report import Setting
 from preflight.text import printable
 
 NODE_ENVIRONMENT, SHELL, ENV_FLAG = "the node's environment", "your shell", "--env"

@@ -9,9 +9,9 @@ from preflight.advice.assess import Assessment
 from preflight.model.collective import Group, Slot
 from preflight.model.gpu_speed import MEASUREMENTS, slow_gpus, slow_nodes
 from preflight.model.nccl import versions
+from preflight.model.ranks import slots_of
+from preflight.model.report import Backend
 from preflight.plan.collective.rounds import check_of
-from preflight.plan.ranks import slots_of
-from preflight.report import Backend
 
 PRODUCT_SIZE = {"nccl": 4096, "gloo": 128}  # a larger product makes a GPU's speed vary with its power limit
 _BANDWIDTH_BYTES = {"nccl": 256 << 20, "gloo": 4 << 20}
@@ -19,19 +19,19 @@ _HAS_DIAGNOSTICS = (2, 31, 0)
 _COMPARE_STATE, _VERIFY_P2P = "NCCL_RUN_RAS_DIAGNOSTICS", "NCCL_RUN_DIAGNOSTICS"
 
 
-def next_products(judged: Assessment, backend: Backend) -> list[Slot]:
+def next_products(assessment: Assessment, backend: Backend) -> list[Slot]:
     """Return the GPUs that have not computed the product, or else those that were slow at it once."""
-    seen = judged.case.seen
-    slots = [slot for own in slots_of(seen, judged.usable, backend).values() for slot in own]
-    done, slow = Counter(product.slot for product in seen.products), slow_gpus(seen)
+    observations = assessment.view.observations
+    slots = [slot for own in slots_of(observations, assessment.usable, backend).values() for slot in own]
+    done, slow = Counter(product.slot for product in observations.products), slow_gpus(observations)
     unmeasured = [slot for slot in slots if not done[slot]]
     return unmeasured or [slot for slot in slots if slot in slow and done[slot] < MEASUREMENTS]
 
 
-def _bandwidth(judged: Assessment, slots: list[Slot], backend: Backend) -> Group:
-    group = check_of(judged, slots, backend)
+def _bandwidth(assessment: Assessment, slots: list[Slot], backend: Backend) -> Group:
+    group = check_of(assessment, slots, backend)
     is_within = len(group.nodes) == 1
-    infos = [judged.case.jobs[node].info for node in group.nodes]
+    infos = [assessment.view.jobs[node].info for node in group.nodes]
     diagnostics: tuple[str, ...] = ()
     if backend == "nccl" and all((versions.known(i.software, i.torch) or ()) >= _HAS_DIAGNOSTICS for i in infos):
         # Across nodes, later releases of the active diagnostics start programs that listen on fixed ports.
@@ -45,17 +45,17 @@ def _bandwidth(judged: Assessment, slots: list[Slot], backend: Backend) -> Group
     )
 
 
-def next_bandwidth_round(judged: Assessment, backend: Backend) -> list[Group]:
+def next_bandwidth_round(assessment: Assessment, backend: Backend) -> list[Group]:
     """Return the groups whose bus bandwidth is to be measured next, at the same time."""
-    seen = judged.case.seen
-    slots = slots_of(seen, judged.usable, backend)
-    if not slots or not judged.verifying_attempt(slots):
+    observations = assessment.view.observations
+    slots = slots_of(observations, assessment.usable, backend)
+    if not slots or not assessment.verifying_attempt(slots):
         return []
-    done = Counter(attempt.group.slots for attempt in seen.attempts if attempt.group.role == "bandwidth")
-    with_peers, slow = {node: own for node, own in slots.items() if len(own) > 1}, slow_nodes(seen)
+    done = Counter(attempt.group.slots for attempt in observations.attempts if attempt.group.role == "bandwidth")
+    with_peers, slow = {node: own for node, own in slots.items() if len(own) > 1}, slow_nodes(observations)
     wanted = [own for own in with_peers.values() if not done[tuple(own)]]
     wanted = wanted or [own for node, own in with_peers.items() if node in slow and done[tuple(own)] < MEASUREMENTS]
     everyone = [slot for own in slots.values() for slot in own]
     if not wanted and len(slots) > 1 and not done[tuple(everyone)]:
         wanted = [everyone]
-    return [_bandwidth(judged, own, backend) for own in wanted]
+    return [_bandwidth(assessment, own, backend) for own in wanted]

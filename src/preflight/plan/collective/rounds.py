@@ -7,36 +7,36 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from preflight.advice.assess import Assessment
-from preflight.checks.case import Case
-from preflight.checks.network.collective import predicts_failure
+from preflight.checks.collective.faults import predicts_failure
+from preflight.checks.collective.trials import short_deadline
+from preflight.checks.view import ClusterView
 from preflight.model.collective import OPERATIONS, Group, Slot
 from preflight.model.gloo import never_connected_to
 from preflight.model.job import same_in_effect
+from preflight.model.ranks import slots_of
+from preflight.model.report import Backend
 from preflight.model.settings import Settings
-from preflight.plan.collective.trials import short_deadline
-from preflight.plan.ranks import slots_of
-from preflight.report import Backend
 
 ALL_TO_ALL_RANKS = 64  # it connects every pair of ranks, so a run leaves it out above this size
 _REDUCE_SCATTER_SINCE = {"nccl": (1, 13), "gloo": (2, 6)}  # releases of torch
 
 
-def _torch_release(case: Case, node: str) -> tuple[int, ...]:
-    torch = case.jobs[node].info.software.torch
+def _torch_release(view: ClusterView, node: str) -> tuple[int, ...]:
+    torch = view.jobs[node].info.software.torch
     return tuple(map(int, re.findall(r"\d{1,6}", torch.version if torch else "")[:2]))
 
 
-def _operations(case: Case, slots: tuple[Slot, ...], backend: Backend) -> tuple[str, ...]:
+def _operations(view: ClusterView, slots: tuple[Slot, ...], backend: Backend) -> tuple[str, ...]:
     """Return the collectives that all these ranks have. They must agree, so no rank decides for itself."""
     left_out = set()
-    if min(_torch_release(case, node) for node in {slot.node for slot in slots}) < _REDUCE_SCATTER_SINCE[backend]:
+    if min(_torch_release(view, node) for node in {slot.node for slot in slots}) < _REDUCE_SCATTER_SINCE[backend]:
         left_out.add("reduce_scatter")
-    if len(slots) > ALL_TO_ALL_RANKS and not case.seen.options.sweep:
+    if len(slots) > ALL_TO_ALL_RANKS and not view.observations.options.sweep:
         left_out.add("all_to_all")
     return tuple(name for name in OPERATIONS if name not in left_out)
 
 
-def check_of(judged: Assessment, slots: Iterable[Slot], backend: Backend) -> Group:
+def check_of(assessment: Assessment, slots: Iterable[Slot], backend: Backend) -> Group:
     """Return a check of these ranks under the recommended settings."""
     ranks = tuple(slots)
     return Group(
@@ -44,15 +44,15 @@ def check_of(judged: Assessment, slots: Iterable[Slot], backend: Backend) -> Gro
         purpose="with the recommended settings",
         backend=backend,
         slots=ranks,
-        operations=_operations(judged.case, ranks, backend),
-        advice=judged.settings,
-        job_settings={slot.node: judged.case.jobs[slot.node].settings for slot in ranks},
+        operations=_operations(assessment.view, ranks, backend),
+        advice=assessment.settings,
+        job_settings={slot.node: assessment.view.jobs[slot.node].settings for slot in ranks},
     )
 
 
-def _can_bootstrap(case: Case, nodes: list[str], backend: Backend) -> bool:
+def _can_bootstrap(view: ClusterView, nodes: list[str], backend: Backend) -> bool:
     """Tell whether the probes reached the addresses that the job's own settings would advertise first."""
-    jobs, together = case.jobs, set(nodes)
+    jobs, together = view.jobs, set(nodes)
     if backend == "gloo":
         families = {":" in endpoint.ip for node in nodes for endpoint in jobs[node].gloo_endpoints}
         if len(families) > 1 or any(jobs[node].gloo.unknown for node in nodes):
@@ -61,88 +61,88 @@ def _can_bootstrap(case: Case, nodes: list[str], backend: Backend) -> bool:
         needed = [jobs[node].gloo_endpoints for node in nodes if node != spared]
     else:
         needed = [jobs[node].sockets[:1] for node in nodes]
-    return all(ends and all(len(nodes) == 1 or case.topology.works(e, together) for e in ends) for ends in needed)
+    return all(ends and all(len(nodes) == 1 or view.topology.works(e, together) for e in ends) for ends in needed)
 
 
-def _could_show_anything(judged: Assessment, nodes: list[str], backend: Backend) -> bool:
+def _could_show_anything(assessment: Assessment, nodes: list[str], backend: Backend) -> bool:
     """Tell whether an attempt under the job's own settings is safe, and its outcome still open."""
-    case = judged.case
-    if any(inquiry.setting for inquiry in case.inquiries):
+    view = assessment.view
+    if any(search.setting for search in view.failure_searches):
         return False
-    if backend == "nccl" and any("NCCL_COMM_ID" in case.jobs[node].env for node in nodes):
+    if backend == "nccl" and any("NCCL_COMM_ID" in view.jobs[node].env for node in nodes):
         return False  # that port may belong to a running job
-    if _can_bootstrap(case, nodes, backend):
+    if _can_bootstrap(view, nodes, backend):
         return True
-    if backend == "nccl" and all(case.jobs[node].confirmed for node in nodes):
+    if backend == "nccl" and all(view.jobs[node].confirmed for node in nodes):
         return False  # libnccl itself named the address, so nothing is merely predicted
-    return any(fault.predicts == backend for fault in judged.faults)
+    return any(fault.predicts == backend for fault in assessment.faults)
 
 
-def _acts_as_advised(judged: Assessment, nodes: Collection[str], settings: Settings, backend: Backend) -> bool:
-    return same_in_effect(judged.case.jobs, nodes, settings, judged.settings, backend)
+def _acts_as_advised(assessment: Assessment, nodes: Collection[str], settings: Settings, backend: Backend) -> bool:
+    return same_in_effect(assessment.view.jobs, nodes, settings, assessment.settings, backend)
 
 
-def _check(judged: Assessment, backend: Backend) -> Group | None:
+def _check(assessment: Assessment, backend: Backend) -> Group | None:
     """Return the attempt that would verify the advice, unless one has done so or has failed to."""
-    case = judged.case
-    slots = slots_of(case.seen, judged.usable, backend)
-    if not slots or judged.verifying_attempt(slots):
+    view = assessment.view
+    slots = slots_of(view.observations, assessment.usable, backend)
+    if not slots or assessment.verifying_attempt(slots):
         return None
-    group = check_of(judged, (slot for own in slots.values() for slot in own), backend)
-    for failure in (inquiry.failure for inquiry in case.inquiries):
-        if failure.group.slots == group.slots and _acts_as_advised(judged, slots, failure.settings, backend):
+    group = check_of(assessment, (slot for own in slots.values() for slot in own), backend)
+    for failure in (search.failure for search in view.failure_searches):
+        if failure.group.slots == group.slots and _acts_as_advised(assessment, slots, failure.settings, backend):
             return None
-    if _acts_as_advised(judged, slots, Settings(), backend):
+    if _acts_as_advised(assessment, slots, Settings(), backend):
         return replace(group, purpose="with the job's settings", as_job=True)
     return group
 
 
-def _job_nodes(judged: Assessment) -> list[str]:
+def _job_nodes(assessment: Assessment) -> list[str]:
     """Return the nodes to try the job's own settings on. Where the advice failed on all, the job may still work."""
-    for inquiry in judged.case.inquiries if not judged.testable else ():
-        for suspect in inquiry.suspects:
-            if suspect.kind == "everyone" and inquiry.failure.group.role == "check":
-                return [node for node in suspect.nodes if node in judged.case.jobs]
-    return judged.testable
+    for search in assessment.view.failure_searches if not assessment.testable else ():
+        for suspect in search.suspects:
+            if suspect.kind == "everyone" and search.failure.group.role == "check":
+                return [node for node in suspect.nodes if node in assessment.view.jobs]
+    return assessment.testable
 
 
-def _as_the_job(judged: Assessment, backend: Backend) -> Group | None:
+def _as_the_job(assessment: Assessment, backend: Backend) -> Group | None:
     """Return the attempt under the job's own settings, if they act differently and have not been tried."""
-    seen = judged.case.seen
-    slots = slots_of(seen, _job_nodes(judged), backend)
+    observations = assessment.view.observations
+    slots = slots_of(observations, _job_nodes(assessment), backend)
     if not slots:
         return None
-    for attempt in seen.attempts:
+    for attempt in observations.attempts:
         tried = set(attempt.group.nodes)
         if attempt.group.as_job and (tried == slots.keys() or (attempt.ok and tried >= slots.keys())):
             return None
-    if not _could_show_anything(judged, list(slots), backend):
+    if not _could_show_anything(assessment, list(slots), backend):
         return None
-    group = check_of(judged, (slot for own in slots.values() for slot in own), backend)
+    group = check_of(assessment, (slot for own in slots.values() for slot in own), backend)
     deadline = None
-    if not judged.testable or predicts_failure(judged.faults, backend):
-        passed = [attempt for attempt in seen.attempts if attempt.ok]
-        deadline = short_deadline(len(group.slots), passed, seen.options.collective_timeout)
+    if not assessment.testable or predicts_failure(assessment.faults, backend):
+        passed = [attempt for attempt in observations.attempts if attempt.ok]
+        deadline = short_deadline(len(group.slots), passed, observations.options.collective_timeout)
     return replace(
         group, role="job", purpose="with the job's settings", as_job=True, advice=Settings(), deadline=deadline
     )
 
 
-def _trials(case: Case) -> list[Group]:
+def _trials(view: ClusterView) -> list[Group]:
     """Return the next trials of as many inquiries as can go on at the same time."""
     groups: list[Group] = []
     taken: set[str] = set()
-    for inquiry in case.inquiries:
-        nodes = {node for group in inquiry.wanted for node in group.nodes}
+    for search in view.failure_searches:
+        nodes = {node for group in search.wanted for node in group.nodes}
         if taken.isdisjoint(nodes):
-            groups += inquiry.wanted
+            groups += search.wanted
             taken |= nodes
     return groups
 
 
-def next_round(judged: Assessment, backend: Backend) -> list[Group]:
+def next_round(assessment: Assessment, backend: Backend) -> list[Group]:
     """Return the groups to run next, at the same time. What is expected to pass runs before what may fail."""
-    if trials := _trials(judged.case):
+    if trials := _trials(assessment.view):
         return trials
-    group = _check(judged, backend) or _as_the_job(judged, backend)
+    group = _check(assessment, backend) or _as_the_job(assessment, backend)
     return [group] if group else []

@@ -1,0 +1,1 @@
+"""What the collectives showed, and the search for the cause of one that failed."""

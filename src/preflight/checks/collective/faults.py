@@ -1,0 +1,203 @@
+"""A collective that fails, hangs, gives a wrong result or does not run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from preflight.causes import CODES
+from preflight.checks.collective.diagnostics import diagnostic_faults
+from preflight.checks.collective.search import FailureSearch, Suspect
+from preflight.checks.collective.suspects import attempt_fault, setting_fault, suspect_fault, what_happens
+from preflight.checks.collective.variables import BadSetting
+from preflight.checks.fault import Fault, SettingsFix
+from preflight.checks.gpus.speed import product_faults, speed_faults
+from preflight.checks.rdma.log import logged_rdma_faults
+from preflight.checks.view import ClusterView, logs_of
+from preflight.model.collective import Attempt
+from preflight.model.gpu_use import has_gpus
+from preflight.model.job import same_in_effect
+from preflight.model.nccl.variables import can_be_suspected
+from preflight.model.ranks import unable_nodes
+from preflight.model.report import Backend
+from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME
+
+# libfabric joins only processes whose first VNI is the same, and Slurm gives each step its own.
+_SEPARATE_VNIS = (
+    "On Slingshot, processes of different Slurm steps may share no VNI, and then fail on a healthy fabric. "
+    "To rule that out, check the nodes in one step, as the job runs:\n  srun --ntasks-per-node=1 preflight gate"
+)
+
+
+def skip_reason(view: ClusterView, usable: list[str]) -> str:
+    """Say why no collective ran."""
+    observations = view.observations
+    if observations.options.backend == "none":
+        return "--backend none"
+    if observations.interrupted:
+        return "the run was interrupted"
+    if not observations.nodes:
+        return "no node could be reached"
+    if not any(info.software.torch for info in observations.nodes.values()):
+        python = next(iter(observations.nodes.values())).facts.python
+        return f"no torch in {python}; name the job's interpreter with --python"
+    if any(gap.column == "all_reduce" for gap in observations.gaps):
+        return "preflight's own torch process failed"
+    return "every GPU is in use" if usable else "the failures leave too few nodes"
+
+
+def skipped_faults(view: ClusterView, usable: list[str], earlier: list[Fault]) -> Iterator[Fault]:
+    """Report the usable nodes whose GPUs NCCL did not run on."""
+    observations = view.observations
+    busy = observations.options.sweep and any(fault.code in ("gpu.busy", "gpu.memory") for fault in earlier)
+    explained = busy and bool(observations.attempts)
+    ran = {node for attempt in observations.attempts if attempt.backend == "nccl" for node in attempt.group.nodes}
+    reported = ran | set(unable_nodes(observations))
+    untested = [name for name in usable if has_gpus(observations.nodes[name]) and name not in reported]
+    if observations.options.backend in ("auto", "nccl") and untested and not observations.interrupted and not explained:
+        reason = "its GPUs are in use" if observations.attempts else skip_reason(view, usable)
+        yield Fault(
+            code="collective.skipped",
+            severity="fail"
+            if observations.options.backend == "nccl" and not ran and not observations.options.sweep
+            else "warn",
+            nodes=dict.fromkeys(untested, reason),
+            summary="{This node has|These nodes have} GPUs, and NCCL did not run on them.",
+            fix="Run again with the job's own interpreter (--python) and with the GPUs free.",
+        )
+
+
+def predicts_failure(faults: Iterable[Fault], backend: Backend) -> bool:
+    """Tell whether the faults say that this backend fails under the job's own settings."""
+    return any(
+        fault.predicts == backend or (fault.settings_fix and not fault.predicts)
+        for fault in faults
+        if fault.severity == "fail" and CODES[fault.code].column != "master"
+    )
+
+
+def _changed_variables(view: ClusterView, failure: Attempt) -> BadSetting | None:
+    """Return the NCCL variables that set a passing attempt apart from a failed one, if nothing else does."""
+    passed, nodes = _largest_pass(view), failure.group.nodes
+    if not passed or passed.group.nodes != nodes or not all(node in view.jobs for node in nodes):
+        return None
+    change: dict[str, str | None] = {}
+    for node in nodes:
+        own = view.jobs[node].env
+        advised = passed.settings.applied(node, own)
+        differing = (name for name in {**own, **advised} if own.get(name) != advised.get(name))
+        change |= {name: advised.get(name) for name in filter(can_be_suspected, differing)}
+    changed = replace(failure.group, change=change).settings
+    is_all = change and same_in_effect(view.jobs, nodes, changed, passed.settings, failure.backend)
+    return BadSetting(change, failure, passed) if is_all else None
+
+
+def _job_settings_fault(view: ClusterView, attempt: Attempt) -> Fault:
+    """Return the fault for an attempt that failed under the job's settings only."""
+    if found := _changed_variables(view, attempt):
+        return setting_fault(attempt, found)
+    summary = f"{what_happens(attempt)} under the job's settings, and passes under the recommended ones."
+    fault = attempt_fault(attempt, attempt.group.nodes, summary)
+    return replace(fault, settings_fix=SettingsFix(chosen=(NCCL_IFNAME, GLOO_IFNAME)), action="configure")
+
+
+def _confirmed_prediction(fault: Fault, backend: Backend, earlier: list[Fault]) -> Fault | None:
+    """Return the earlier fault that foretold this failure on these nodes, now as a fact with its evidence."""
+    for foretold in earlier:
+        is_unfixed = foretold.predicts == backend and foretold.severity == "fail" and not foretold.settings_fix
+        if is_unfixed and foretold.nodes.keys() == fault.nodes.keys():
+            return replace(foretold, evidence=fault.evidence, excludes=True, predicts=None)
+    return None
+
+
+def _may_lack_a_vni(view: ClusterView, suspect: Suspect) -> bool:
+    on_slingshot = all(node in view.jobs and view.jobs[node].transport.name == "Slingshot" for node in suspect.nodes)
+    return suspect.kind == "everyone" and suspect.attempt.backend == "nccl" and on_slingshot
+
+
+def _fault_of(view: ClusterView, suspect: Suspect, earlier: list[Fault]) -> Fault:
+    """Return a suspect's fault, in the light of the other attempts and of what was predicted."""
+    attempt, as_job = suspect.attempt, view.as_job
+    fault = suspect_fault(view, suspect)
+    if attempt.symptom == "wrong":
+        return fault
+    if suspect.kind == "once":
+        return (
+            _job_settings_fault(view, attempt) if attempt.group.as_job else replace(fault.as_warning(), action="retry")
+        )
+    job_works = as_job and as_job.ok and as_job.group.role == "job" and as_job.group.slots == attempt.group.slots
+    if suspect.kind == "everyone" and attempt.group.role == "check" and job_works:
+        summary = f"{what_happens(attempt)} under the settings that preflight chose, and passes under the job's own."
+        return replace(fault, severity="warn", summary=summary, fix="Keep the job's settings as they are.")
+    if _may_lack_a_vni(view, suspect):
+        fault = replace(fault, fix=f"{_SEPARATE_VNIS}\n{fault.fix}")
+    return _confirmed_prediction(fault, attempt.backend, earlier) or fault
+
+
+def _search_faults(view: ClusterView, search: FailureSearch, earlier: list[Fault]) -> Iterator[Fault]:
+    for suspect in search.suspects:
+        if suspect.kind != "once" or suspect.attempt.symptom != "wrong":  # that one is placed more precisely below
+            yield _fault_of(view, suspect, earlier)
+    if search.setting:
+        yield setting_fault(search.failure, search.setting)
+    if search.wanted:
+        yield suspect_fault(view, Suspect("unfinished", search.failure.group.nodes, search.failure))
+
+
+def _is_settings_doing(attempt: Attempt, search: FailureSearch) -> bool:
+    """Tell whether a wrong result came about under a setting that was shown to cause wrong results."""
+    setting = search.setting
+    if not setting or setting.failure.symptom != "wrong":
+        return False
+    kept_it = not setting.change.items() <= attempt.group.change.items()
+    return kept_it and attempt.group.advice == search.failure.group.advice
+
+
+def _stray_wrong_results(view: ClusterView) -> Iterator[Fault]:
+    """Report each wrong result that no inquiry has explained, on the nodes that saw it. None is ever forgotten."""
+    if any(search.wanted for search in view.failure_searches) and not view.observations.interrupted:
+        return
+    suspects = [suspect for search in view.failure_searches for suspect in search.suspects if suspect.kind != "once"]
+    blamed = {node for suspect in suspects if suspect.attempt.symptom == "wrong" for node in suspect.nodes}
+    wrong = [attempt for attempt in view.observations.attempts if attempt.symptom == "wrong"]
+    for attempt in sorted(wrong, key=lambda attempt: len(attempt.group.nodes)):
+        explained = any(_is_settings_doing(attempt, search) for search in view.failure_searches)
+        if not explained and blamed.isdisjoint(attempt.group.nodes):
+            nodes = list(dict.fromkeys(slot.node for slot, _ in attempt.witnesses))
+            blamed.update(nodes)
+            yield suspect_fault(view, Suspect("once", nodes, attempt))
+
+
+def _largest_pass(view: ClusterView) -> Attempt | None:
+    """Return the passing attempt whose log best shows what the job would use."""
+    if view.as_job and view.as_job.ok:
+        return view.as_job
+    passed = [attempt for attempt in reversed(view.observations.attempts) if attempt.ok and not attempt.group.change]
+    return max(passed, key=lambda attempt: len(attempt.results), default=None)
+
+
+def collective_faults(view: ClusterView, earlier: list[Fault]) -> Iterator[Fault]:
+    """Report what the collectives showed. `earlier` are the faults found so far, which may explain a failure."""
+    for search in view.failure_searches:
+        yield from _search_faults(view, search, earlier)
+    yield from _stray_wrong_results(view)
+    as_job = view.as_job
+    if as_job and as_job.group.role == "job" and as_job.symptom in ("error", "timeout"):
+        fails_anyway = any(
+            suspect.kind == "everyone" or suspect.switch
+            for search in view.failure_searches
+            for suspect in search.suspects
+        )
+        if not fails_anyway and not predicts_failure(earlier, as_job.backend):
+            yield _job_settings_fault(view, as_job)
+    passed = _largest_pass(view)
+    if passed and len(passed.group.nodes) > 1 and not any(fault.code == "rdma.mismatch" for fault in earlier):
+        yield from logged_rdma_faults(view.jobs, logs_of(passed), Counter(slot.node for slot in passed.group.slots))
+
+
+def benchmark_faults(view: ClusterView) -> Iterator[Fault]:
+    """Report what a sweep's measurements of the GPUs showed."""
+    yield from product_faults(view.observations)
+    yield from speed_faults(view.observations)
+    yield from diagnostic_faults(view.observations)

@@ -1,0 +1,1 @@
+"""Faults of the GPUs, their driver and the build of torch."""

@@ -1,0 +1,1 @@
+"""Faults of the job's software, settings and frameworks."""

@@ -1,0 +1,153 @@
+"""Addresses that vLLM, SGLang, Ray, DeepSpeed or accelerate would advertise, and the ports that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from preflight.checks.fault import Fault, SettingsFix
+from preflight.checks.job.accelerate import accelerate_faults
+from preflight.checks.network import firewall
+from preflight.checks.network.advertised import is_address, untested_name, why_unreachable
+from preflight.checks.network.ports import describe_closed
+from preflight.checks.view import ClusterView
+from preflight.model.framework_ports import head_ports
+from preflight.model.frameworks import FRAMEWORKS, RAY_NODE_IP, RAY_PORT, Advertised
+from preflight.model.observations import Observations
+from preflight.model.ports import restrictions
+from preflight.model.rendezvous import Binding
+
+_RAY_HEAD_PROCESS = "gcs_server"
+_HOW_TO_PASS = {
+    "ray": f'Ray reads no variable for this, so give every `ray start` the option --node-ip-address="${RAY_NODE_IP}".',
+    "deepspeed": 'DeepSpeed does not read that variable, so give it --master_addr="$MASTER_ADDR".',
+}
+
+
+def _advertised(view: ClusterView, name: str) -> dict[str, Advertised]:
+    """Return what a framework would advertise on each node that the chosen network joins."""
+    framework, observations = FRAMEWORKS[name], view.observations
+    head, facts = observations.hosts[0], observations.needs.facts
+    nodes = [node for node in view.chosen if node in facts and (framework.every_node_advertises or node == head)]
+    found = {node: framework.choose(observations.nodes[node], facts[node]) for node in nodes}
+    if name == "ray" and head in view.chosen:  # a worker takes the address of its route to the head
+        for node, probe in view.topology.probes[view.chosen[head][0]].items():
+            if node != head and node in found and RAY_NODE_IP not in facts[node].env and probe.source:
+                found[node] = Advertised(probe.source, "the address of its route to the head")
+    return found
+
+
+def _own_addresses(view: ClusterView, names: Sequence[str]) -> SettingsFix:
+    """Give all the frameworks each node's verified address, since vLLM and Ray must agree on it."""
+    variables = [FRAMEWORKS[name].variable for name in names if FRAMEWORKS[name].every_node_advertises]
+    return SettingsFix(node_env={node: dict.fromkeys(variables, view.address_of(node)) for node in view.chosen})
+
+
+def _address_faults(view: ClusterView, name: str, own_addresses: SettingsFix) -> Iterator[Fault]:
+    framework = FRAMEWORKS[name]
+    settings_fix = own_addresses if framework.every_node_advertises else SettingsFix(chosen=(framework.variable,))
+    for node, (address, origin) in _advertised(view, name).items():
+        if address and not is_address(address):
+            yield untested_name(node, framework.title, f"{address} ({origin})")
+        elif evidence := why_unreachable(view, node, address):
+            yield Fault(
+                code="framework.address",
+                nodes={node: f"takes {address or 'no address'}, {origin}; {view.address_of(node)} works"},
+                summary=f"{framework.title} would advertise an address that other nodes cannot reach.",
+                evidence=evidence,
+                fix=_HOW_TO_PASS.get(name, ""),
+                job_error=framework.job_error,
+                settings_fix=settings_fix,
+            )
+
+
+def _disagreements(view: ClusterView, settings_fix: SettingsFix) -> Iterator[Fault]:
+    """vLLM asks Ray for its nodes by address, so the two must have chosen the same ones."""
+    of_ray = _advertised(view, "ray")
+    differing = {
+        node: f"vLLM takes {own.address}, and Ray {of_ray[node].address}"
+        for node, own in _advertised(view, "vllm").items()
+        if own.address != of_ray[node].address
+    }
+    if differing:
+        yield Fault(
+            code="framework.address",
+            nodes=differing,
+            summary="vLLM and Ray would know {this node|these nodes} by different addresses.",
+            fix=_HOW_TO_PASS["ray"],
+            job_error=FRAMEWORKS["vllm"].job_error,
+            settings_fix=settings_fix,
+        )
+
+
+def _taken_ports(observations: Observations) -> Iterator[Fault]:
+    head = observations.hosts[0]
+    ray_runs = observations.needs.head_ports.get(RAY_PORT, Binding()).owner.startswith(_RAY_HEAD_PROCESS)
+    if ray_runs and head in observations.nodes:
+        yield Fault(
+            code="framework.port",
+            severity="info"
+            if "vllm" in observations.options.framework
+            else "warn",  # vLLM joins a Ray that runs already
+            nodes={head: f"port {RAY_PORT} is held by {observations.needs.head_ports[RAY_PORT].owner}"},
+            summary="A Ray head is running already, with the addresses that it took at its start.",
+            fix="To start a new one, first run `ray stop` on every node.",
+            job_error="Ray is trying to start at ADDRESS, but is already running",
+        )
+    for title, port in head_ports(observations) if head in observations.nodes else ():
+        if ray_runs and title == FRAMEWORKS["ray"].title:
+            continue
+        if (binding := observations.needs.head_ports.get(port.number)) and binding.error:
+            owner = f", held by {binding.owner}" if binding.owner else ""
+            yield Fault(
+                code="framework.port",
+                severity="fail" if port.essential else "warn",
+                nodes={head: f"port {port.number}: {binding.error}{owner}"},
+                summary=f"The port of {title}'s {port.use} is taken.",
+                fix=f"End the process if it is left over from an earlier job, or give {title} another port.",
+                commands={head: f"ss -tanp 'sport = :{port.number}'"},
+                job_error="Address already in use",
+            )
+
+
+def _closed_ports(view: ClusterView) -> Iterator[Fault]:
+    alive = (
+        scan
+        for scan in view.observations.needs.port_scans
+        if scan.source in view.jobs and scan.target.node in view.jobs
+    )
+    blocks = firewall.address_blocks(view.main.members.values())
+    for found in restrictions(alive):
+        scan = found.scan
+        if scan.is_partly_closed:  # a connection limit is reported with NCCL's own ports
+            yield Fault(
+                code="link.blocked",
+                nodes={found.node: ""},
+                summary=f"A firewall closes {found.direction} ports that a framework needs.",
+                evidence=[f"{scan.source} -> {scan.target.node} {scan.target}: {describe_closed(scan)}"],
+                fix="Allow these ports between the nodes, in their firewalls and any security group.",
+                commands={
+                    found.node: firewall.allow_commands(view, found.node, [found.direction], blocks, [scan.within])
+                },
+                job_error="The node cannot join the head, or its tasks hang",
+                excludes=True,
+            )
+
+
+def framework_faults(view: ClusterView) -> Iterator[Fault]:
+    observations = view.observations
+    names = list(dict.fromkeys(observations.options.framework))
+    if not names:
+        return
+    yield from _taken_ports(observations)
+    if len(view.chosen) < 2:  # a node reaches itself at any address
+        return
+    # With a master named, the job gives DeepSpeed --master_addr, and that address has its own check.
+    discovering = [n for n in names if n in FRAMEWORKS and not (n == "deepspeed" and observations.options.master_addr)]
+    settings_fix = _own_addresses(view, discovering)
+    faults = [fault for name in discovering for fault in _address_faults(view, name, settings_fix)]
+    yield from faults
+    if {"vllm", "ray"} <= set(names) and not faults:
+        yield from _disagreements(view, settings_fix)
+    if "accelerate" in names:
+        yield from accelerate_faults(view)
+    yield from _closed_ports(view)

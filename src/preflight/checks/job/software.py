@@ -1,0 +1,115 @@
+"""torch that cannot be imported, and versions that differ."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from preflight.checks.evidence import by_text, shorten
+from preflight.checks.fault import Fault
+from preflight.checks.majority import Split, split
+from preflight.hosts import brief
+from preflight.model.gpu_use import listed_gpus
+from preflight.model.nccl import versions
+from preflight.model.node import NodeInfo
+from preflight.model.observations import Observations
+from preflight.text import quote
+
+_NAMES = {"nccl": "NCCL", "torch": "torch", "cuda": "CUDA", "rocm": "ROCm", "driver": "driver"}
+_REFUSES_OTHER_RELEASES = (2, 23, 4)
+
+
+def versions_of(info: NodeInfo) -> dict[str, str]:
+    """Return the releases that are known of a node's software."""
+    torch, nccl = info.software.torch, versions.known(info.software, info.torch)
+    listed = listed_gpus(info)
+    found = {
+        "python": info.facts.python_version,
+        "torch": torch and torch.version,
+        "nccl": nccl and versions.spell(nccl),
+        "cuda": torch and torch.cuda,
+        "rocm": torch and torch.hip,
+        "driver": listed[0].driver if listed else "",
+        "kernel": info.facts.kernel,
+    }
+    return {name: version for name, version in found.items() if version}
+
+
+def _torch_problem(info: NodeInfo, observations: Observations, expected: bool) -> str:
+    if not info.software.torch:
+        return f"{info.facts.python} has no torch" if expected else ""
+    if info.torch and info.torch.error:
+        return f"{info.facts.python}: {info.torch.error}"
+    needed = "nccl" if info.torch and info.torch.gpus and observations.options.backend != "gloo" else "gloo"
+    if info.torch and needed not in info.torch.backends:
+        return f"this build of torch has no {needed} backend"
+    return ""
+
+
+def torch_faults(observations: Observations) -> Iterator[Fault]:
+    """Report the nodes whose torch is missing or broken, where the job needs one."""
+    expected = observations.options.backend in ("nccl", "gloo") or any(
+        info.software.torch for info in observations.nodes.values()
+    )
+    for name, info in observations.nodes.items():
+        if info.software_known and (problem := _torch_problem(info, observations, expected)):
+            yield Fault(
+                code="torch.missing",
+                nodes={name: problem},
+                summary="The job's interpreter cannot use torch.",
+                fix="Install the same torch on every node, or name the job's interpreter with --python. "
+                "This shows the error.",
+                commands={name: f"{quote(info.facts.python)} -m torch.utils.collect_env"},
+                job_error="ImportError on this node, while the other ranks wait for it",
+                excludes=True,
+            )
+
+
+def _usual(sides: Split, values: dict[str, str], part: str) -> list[str]:
+    return [f"{brief(sides.usual)}: {_NAMES[part]} {values[sides.usual[0]]}"] if sides.has_majority else []
+
+
+def _nccl_fault(observations: Observations, sides: Split, values: dict[str, str]) -> Fault:
+    """Judge a mix of NCCL releases. Only from 2.23.4 on does NCCL itself refuse one."""
+    releases = {
+        versions.known(observations.nodes[node].software, observations.nodes[node].torch) or (0, 0, 0)
+        for node in values
+    }
+    refused = max(releases) >= _REFUSES_OTHER_RELEASES
+    fatal = refused or len({release[:2] for release in releases}) > 1
+    libraries = [(node, answer.path) for node in sides.odd if (answer := observations.nodes[node].software.nccl)]
+    return Fault(
+        code="versions.mismatch",
+        severity="fail" if fatal else "warn",
+        nodes={node: f"NCCL {values[node]}" for node in sides.odd},
+        summary="NCCL releases differ. Ranks with different releases cannot work together."
+        if refused
+        else "NCCL releases differ. These do not check for that, and may hang or fail later.",
+        evidence=_usual(sides, values, "nccl") + shorten(by_text(libraries), 2),
+        fix=f"Install the same torch, and with it NCCL {values[sides.usual[0]]}, on every node.",
+        job_error="Mismatched NCCL version detected" if refused else "Message truncated, or a hang",
+        excludes=fatal,
+        spared=frozenset(sides.usual),
+        predicts=None if refused else "nccl",
+    )
+
+
+def version_faults(observations: Observations, nodes: Collection[str]) -> Iterator[Fault]:
+    """Report the nodes whose releases differ from those of the others."""
+    found = {name: versions_of(info) for name, info in observations.nodes.items() if name in nodes}
+    reported: Collection[str] = ()
+    for part in _NAMES:
+        values = {node: own[part] for node, own in found.items() if part in own}
+        if not (sides := split(values)):
+            continue
+        if part == "nccl":
+            reported = set(sides.odd)
+            yield _nccl_fault(observations, sides, values)
+        elif odd := {node: f"{_NAMES[part]} {values[node]}" for node in sides.odd if node not in reported}:
+            yield Fault(
+                code="versions.mismatch",
+                severity="warn",
+                nodes=odd,
+                summary="Software versions differ. The job may start, and then behave differently from node to node.",
+                evidence=_usual(sides, values, part),
+                fix="Install the same versions on every node.",
+            )

@@ -1,0 +1,28 @@
+"""Faults that show in the nodes' own facts."""
+
+from __future__ import annotations
+
+from preflight.checks.fault import Fault
+from preflight.checks.gpus.nodes import gpu_faults
+from preflight.checks.host import host_faults
+from preflight.checks.job.settings import setting_faults
+from preflight.checks.job.software import torch_faults, version_faults
+from preflight.checks.rdma.nodes import rdma_faults
+from preflight.model.job import Jobs
+from preflight.model.observations import Observations
+
+
+def node_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
+    faults = list(torch_faults(observations))
+    with_torch = jobs.keys() - {node for fault in faults for node in fault.nodes if fault.excludes}
+    of_gpus = list(gpu_faults(observations, with_torch))
+    # The versions on a node whose torch or driver is broken follow from that.
+    comparable = with_torch - {node for fault in of_gpus if fault.code == "gpu.driver" for node in fault.nodes}
+    nccl_only = [
+        *of_gpus,
+        *version_faults(observations, comparable),
+        *rdma_faults(observations, jobs),
+        *setting_faults(jobs),
+    ]
+    faults += [fault.as_warning() for fault in nccl_only] if observations.options.backend == "gloo" else nccl_only
+    return [*faults, *host_faults(observations, jobs)]

@@ -1,0 +1,1 @@
+"""Faults that keep the ranks from meeting."""

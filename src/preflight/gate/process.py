@@ -1,0 +1,105 @@
+"""One process of `preflight gate`, from finding its place to becoming COMMAND."""
+
+from __future__ import annotations
+
+import os
+import resource
+import shutil
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from preflight.errors import InputError
+from preflight.gate import messages as wire
+from preflight.gate.local_agent import FILE_LIMIT
+from preflight.gate.member import Setup
+from preflight.gate.place import find_place, with_master
+from preflight.launch.torchrun import Torchrun, interpreter_of
+from preflight.options import Options
+from preflight.version import __version__
+
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_TELLING_SECONDS = 5.0
+_TERMINATION_LOG, _SAGEMAKER_FAILURE = Path("/dev/termination-log"), Path("/opt/ml/output/failure")
+_TERMINATION_LOG_BYTES = 4096
+
+
+def _machine() -> str:
+    """Return what tells machines and pods apart, beside the host name."""
+    try:
+        boot_id, network = Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/net")
+    except OSError:
+        return ""
+    # Cloned virtual machines can share both, but not the addresses of their NICs.
+    nics = []
+    for path in sorted(Path("/sys/class/net").glob("*/device")):
+        with suppress(OSError):
+            nics.append((path.parent / "address").read_text().strip())
+    return " ".join([boot_id.strip(), network, *nics[:1]])
+
+
+def set_up(
+    options: Options, command: Sequence[str], torchrun: Torchrun, rank: int | None, count: int | None, seconds: float
+) -> Setup:
+    """Find this process's place and master. `seconds` is the time to join. Raises InputError."""
+    hostname = os.uname().nodename
+    place = find_place(os.environ, hostname, rank, count, torchrun)
+    options = with_master(torchrun.applied_to(options), os.environ, hostname, place).in_environment(os.environ)
+    program = shutil.which(command[0]) if command else None
+    if program and not options.python:
+        options = replace(options, python=interpreter_of(os.path.abspath(program)))
+    process = wire.Process(
+        rank=place.rank,
+        count=place.count,
+        hostname=hostname,
+        version=__version__,
+        machine=_machine(),
+        has_command=bool(command),
+        runs_torchrun=torchrun.in_command,
+        master_addr=options.master_addr,
+        fixed_addr=torchrun.fixed_addr,
+        fixed_port=torchrun.fixed_port,
+        local_addr=torchrun.local_addr,
+        is_host=torchrun.is_host,
+        visible_gpus={name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ},
+    )
+    setup = Setup(options, process, os.environ.get("PREFLIGHT_TOKEN", ""), time.monotonic() + seconds)
+    return with_problem(setup, f"no such command: {command[0]}") if command and not program else setup
+
+
+def with_problem(setup: Setup, problem: str) -> Setup:
+    """Return the set-up of a process that has bad input, and joins only so that the others need not wait for it."""
+    process = msgspec.structs.replace(setup.process, problem=problem)
+    return replace(setup, process=process, deadline=min(setup.deadline, time.monotonic() + _TELLING_SECONDS))
+
+
+def leave_cause(text: str) -> None:
+    """Write the cause of a failure where Kubernetes and SageMaker show it."""
+    for path, exists in ((_TERMINATION_LOG, _TERMINATION_LOG), (_SAGEMAKER_FAILURE, _SAGEMAKER_FAILURE.parent)):
+        with suppress(OSError):
+            if exists.exists():
+                path.write_bytes(text.encode(errors="replace")[:_TERMINATION_LOG_BYTES])
+
+
+def exec_command(command: Sequence[str], setup: Setup, torchrun: Torchrun, settings: wire.Prepare) -> NoReturn:
+    """Replace this process with COMMAND, as if the launcher had started that with the settings."""
+    env = {name: value for name, value in os.environ.items() if name not in settings.unset} | settings.env
+    if "MASTER_ADDR" in settings.env:
+        for name, value in torchrun.variables(setup.options, env, setup.process.rank, setup.process.count).items():
+            # A script may start a torchrun of its own kind, so it only gets new values for the variables that it had.
+            is_elastic = name == "PET_NNODES" and ":" in env.get(name, "")
+            if (torchrun.in_command or name in env) and not is_elastic:
+                env[name] = value
+    resource.setrlimit(resource.RLIMIT_NOFILE, FILE_LIMIT)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program inherits that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), env)
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
