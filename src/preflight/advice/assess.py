@@ -10,7 +10,7 @@ from functools import cached_property
 from preflight.advice.choice import CandidateNetworks, candidate_networks, chosen_endpoints
 from preflight.advice.moving import with_cost_of_moving
 from preflight.advice.settings import settings_for
-from preflight.causes import CODES
+from preflight.causes import CODES, Cause
 from preflight.checks.access import access_faults
 from preflight.checks.collective.faults import benchmark_faults, collective_faults, skipped_faults
 from preflight.checks.fault import SYSTEM_ERROR, Fault
@@ -103,10 +103,11 @@ def _without_symptoms(faults: list[Fault]) -> list[Fault]:
 
     A fault that leaves a node out stays unless its cause leaves that node out too.
     """
-    causes: defaultdict[tuple[str, str], list[Fault]] = defaultdict(list)
+    causes: defaultdict[tuple[Cause | str, str], list[Fault]] = defaultdict(list)
     for fault in faults:
         own_code = (fault.code,) if fault.severity == "fail" else ()
-        for code in (*CODES[fault.code].hides, *own_code):
+        symptoms = fault.cause.hides if fault.cause else ()
+        for code in (*CODES[fault.code].hides, *symptoms, *own_code):
             for node in fault.nodes:
                 causes[code, node].append(fault)
 
@@ -118,7 +119,12 @@ def _without_symptoms(faults: list[Fault]) -> list[Fault]:
 
     def is_symptom(fault: Fault) -> bool:
         return all(
-            any(hides(cause, fault, node) for cause in causes.get((fault.code, node), ())) for node in fault.nodes
+            any(
+                hides(cause, fault, node)
+                for kind in (fault.code, fault.cause)
+                for cause in causes.get((kind, node), ())
+            )
+            for node in fault.nodes
         )
 
     return [fault for fault in faults if not fault.nodes or not is_symptom(fault)]

@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from preflight.advice.assess import Assessment
+from preflight.causes import Place, fill
 from preflight.checks.evidence import by_text, shorten
 from preflight.checks.fault import Fault, SettingsFix
 from preflight.hosts import brief
+from preflight.model.observations import Observations
 from preflight.model.report import Finding, Recommendation, worst_first
 from preflight.model.settings import NCCL_FAMILY, NCCL_IFNAME
 from preflight.text import quote
@@ -26,12 +28,24 @@ def _agreeing(text: str, nodes: int) -> str:
     return "\n".join(line if line.startswith("  ") else _NUMBER.sub(form, line) for line in text.splitlines())
 
 
-def _commands(faults: list[Fault]) -> Iterator[str]:
-    """Yield each distinct command under the nodes to run it on."""
+def _place_of(node: str, observations: Observations) -> Place:
+    return info.facts.place if (info := observations.nodes.get(node)) else "unknown"
+
+
+def _fix_lines(faults: list[Fault], count: int, observations: Observations) -> Iterator[str]:
+    """Yield the fix for each kind of place that the nodes are in, and each distinct command under its nodes."""
     nodes: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    texts: dict[str, str] = {}
     for fault in faults:
+        for node in (fault.nodes or [""]) if fault.cause else ():
+            for fix in fault.cause.fixes(_place_of(node, observations)):
+                if fix.text and fix.text not in texts:
+                    texts[fix.text] = fill(fix.text, fault.values, count)
+                if fix.on_node and node:
+                    nodes[fill(fix.on_node, fault.values)][node] = None
         for node, command in fault.commands.items():
             nodes[command][node] = None
+    yield from texts.values()
     groups = list(nodes.items())
     for command, names in groups[:_COMMANDS_SHOWN]:
         yield f"On {brief(names)}:"
@@ -73,7 +87,7 @@ def _finding(
     settings_fixes = [
         fault.settings_fix for fault in faults if fault.settings_fix and assessment.is_fixed_by_settings(fault)
     ]
-    fix = [_agreeing(first.fix, len(nodes)), *_commands(faults)]
+    fix = [_agreeing(first.fix, len(nodes)), *_fix_lines(faults, len(nodes), assessment.view.observations)]
     if advice and settings_fixes:
         fix.insert(0, _settings_sentence(settings_fixes, advice))
     details = by_text(dict.fromkeys(item for fault in faults for item in fault.nodes.items()))
@@ -83,7 +97,7 @@ def _finding(
         code=first.code,
         severity=first.severity,
         nodes=nodes,
-        summary=_agreeing(first.summary, len(nodes)),
+        summary=fill(first.summary, first.values, len(nodes)) if first.cause else _agreeing(first.summary, len(nodes)),
         evidence=evidence,
         all_evidence=shorten(details + further, _ALL_EVIDENCE_LINES) if evidence != details + further else [],
         fix="\n".join(filter(None, fix)) or _NOT_YET,
@@ -98,6 +112,6 @@ def findings_of(assessment: Assessment, advice: Recommendation | None) -> list[F
     """Return one finding for each kind of fault, the worst first."""
     alike = defaultdict(list)
     for fault in assessment.faults:
-        alike[fault.code, fault.severity, fault.summary].append(fault)
+        alike[fault.code, fault.severity, fill(fault.summary, fault.values)].append(fault)
     place = {name: at for at, name in enumerate(assessment.view.observations.hosts)}
     return worst_first(_finding(faults, assessment, advice, place) for faults in alike.values())

@@ -16,7 +16,8 @@ _REPORTED_VARIABLES = (
     *("NCCL_", "RCCL_", "GLOO_", "TORCH_NCCL_", "FI_", "OFI_NCCL_"),
     *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"),
 )
-_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/var/run/secrets/kubernetes.io")
+_POD_MARK = "/var/run/secrets/kubernetes.io"
+_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", _POD_MARK)
 # WSL and GKE keep nvidia-smi where the PATH of an SSH login does not reach.
 _TOOL_FOLDERS = ("/usr/bin", "/bin", "/usr/lib/wsl/lib", "/usr/local/nvidia/bin")
 _USUAL_PORTS = [32768, 60999]
@@ -92,6 +93,15 @@ def _shared_memory() -> dict[str, object]:
     return {"free": usage.f_bavail * usage.f_frsize, "total": usage.f_blocks * usage.f_frsize, "writable": writable}
 
 
+def _place() -> str:
+    """Return the kind of place that the job would run in. Under Slurm, a container's limits are Slurm's too."""
+    if "KUBERNETES_SERVICE_HOST" in os.environ or os.path.exists(_POD_MARK):
+        return "pod"
+    if "SLURM_JOB_ID" in os.environ:
+        return "slurm"
+    return "docker" if any(map(os.path.exists, _CONTAINER_MARKS)) else "host"
+
+
 def facts(env: dict[str, str]) -> dict[str, object]:
     """Take on the job's variables, which all later requests then see, and describe the node."""
     os.environ.update(env)
@@ -104,6 +114,7 @@ def facts(env: dict[str, str]) -> dict[str, object]:
         "boot_id": read("/proc/sys/kernel/random/boot_id"),
         "net_namespace": link_target("/proc/self/ns/net"),
         "container": any(map(os.path.exists, _CONTAINER_MARKS)),
+        "place": _place(),
         "python": sys.executable,
         "python_version": sys.version.split()[0],
         "addresses": interfaces.addresses(),  # no later check can do without these

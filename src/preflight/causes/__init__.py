@@ -1,20 +1,36 @@
-"""The table of finding codes. Among findings of one severity, earlier codes are shown first."""
+"""Every cause, written once. Among findings of one severity, those with earlier codes are shown first."""
 
-from preflight.causes import access, gpus, host, job, network, rdma
-from preflight.causes import collective as collectives
-from preflight.causes import incomplete as other
-from preflight.causes.cause import Action, Code, Column
+from __future__ import annotations
 
-__all__ = ["CODES", "SECTIONS", "Action", "Code", "Column"]
+from types import ModuleType
+from typing import TypeVar
 
-SECTIONS = {
-    "Reaching the nodes": access.CODES,
-    "The network": network.CODES,
-    "The rendezvous, frameworks and software": job.CODES,
-    "GPUs": gpus.CODES,
-    "RDMA": rdma.CODES,
-    "Shared memory and limits": host.CODES,
-    "Collectives": collectives.CODES,
-    "Speed, settings and gaps": other.CODES,
+from preflight.causes import access, collective, gpus, host, incomplete, job, network, rdma, rendezvous
+from preflight.causes.cause import Action, Cause, Code, Column, Fix, Place, fill
+
+__all__ = ["CAUSES", "CODES", "SECTIONS", "Action", "Cause", "Code", "Column", "Fix", "Place", "fill"]
+
+T = TypeVar("T")
+
+_SUBJECTS = {
+    "Reaching the nodes": access,
+    "The network": network,
+    "The rendezvous": rendezvous,
+    "The job, its software and its settings": job,
+    "GPUs": gpus,
+    "RDMA": rdma,
+    "Shared memory and limits": host,
+    "Collectives": collective,
+    "What could not be told": incomplete,
 }
-CODES = {name: code for section in SECTIONS.values() for name, code in section.items()}
+
+
+def _constants(subject: ModuleType, kind: type[T]) -> list[T]:
+    """Return a subject's constants in the order of its source. A subject that is a folder lists its files in PARTS."""
+    parts = getattr(subject, "PARTS", (subject,))
+    return list(dict.fromkeys(value for part in parts for value in vars(part).values() if isinstance(value, kind)))
+
+
+SECTIONS = {title: _constants(subject, Code) for title, subject in _SUBJECTS.items()}
+CODES = {code.name: code for codes in SECTIONS.values() for code in codes}
+CAUSES = [cause for subject in _SUBJECTS.values() for cause in _constants(subject, Cause)]

@@ -1,19 +1,76 @@
-"""What is known of a finding code."""
+"""What is known of a cause, whether a probe, a log or a live job shows it."""
 
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 # The columns of the check matrix, in order.
 Column = Literal["ssh", "host", "gpu", "rdma", "master", "out", "in", "nccl uses", "all_reduce"]
 Action = Literal["configure", "network", "reboot", "replace", "retry", "none"]
+# Where a job runs. That decides how a limit is raised, or a port opened.
+Place = Literal["host", "docker", "slurm", "pod", "unknown"]
+
+_PLACE_NAMES: dict[Place, str] = {"host": "On a host", "docker": "In Docker", "slurm": "Under Slurm", "pod": "In a pod"}
+_BLANK = re.compile(r"(?<![$%])\{(?P<name>[a-z_]+)\}|\{(?P<one>[A-Za-z' ]*)\|(?P<many>[A-Za-z' ]*)\}")
 
 
-class Code(NamedTuple):
-    """`meaning`, `fix` and `job_error` are for docs/findings.md. A finding words its own, for its own nodes."""
+def fill(template: str, values: Mapping[str, str], nodes: int = 1) -> str:
+    """Put in each `{name}`, and choose between "{singular|plural}". It takes one pass, so a value stays text."""
 
+    def chosen(blank: re.Match[str]) -> str:
+        if name := blank["name"]:
+            return values.get(name, name.upper())
+        return blank["one" if nodes == 1 else "many"]
+
+    return _BLANK.sub(chosen, template)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Code:
+    """The public name of one or more causes."""
+
+    name: str
     title: str
     column: Column | None  # None where it is no single node's fault
-    action: Action  # what usually fixes it; a fault may know better
-    meaning: str
-    fix: str
+    meaning: str = ""  # for docs/findings.md: when it is reported, and how severe it is
+    # TRANSITIONAL: these four move to the code's causes.
+    action: Action = "none"
+    fix: str = ""
     job_error: str = ""
-    hides: tuple[str, ...] = ()  # its symptoms, which are not reported beside it on the same node
+    hides: tuple[str, ...] = ()
+
+
+class Fix(NamedTuple):
+    """One way to remove a cause. In `text`, a line that starts with two spaces is a command to paste."""
+
+    text: str
+    on_node: str = ""  # a command to paste on each node that has the fault
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cause:
+    """One reason why a job fails or is slow. Its texts name no node, and are templates for `fill`."""
+
+    code: Code
+    summary: str
+    action: Action
+    fix: Fix = field(default=Fix(""))  # what holds in every place
+    fix_at: Mapping[Place, Fix] = field(default_factory=dict)  # what follows that in one kind of place
+    job_error: str = ""
+    drains: bool = False  # it is a fault of the machine itself, which an admin must repair
+    hides: tuple[Cause | str, ...] = ()  # its symptoms on the same node: causes, or whole codes by name
+    column: Column | None = None  # where the code's own does not fit
+
+    def fixes(self, place: Place) -> list[Fix]:
+        """Return the fix for a kind of place, which is the host's unless it has its own. An unknown place gets all."""
+        if place == "unknown":
+            own = [
+                Fix(f"{_PLACE_NAMES[kind]}: {fix.text}" + "".join(f"\n  {line}" for line in fix.on_node.splitlines()))
+                for kind, fix in self.fix_at.items()
+            ]
+        else:
+            own = [self.fix_at.get(place) or self.fix_at.get("host") or Fix("")]
+        return [fix for fix in (self.fix, *own) if any(fix)]

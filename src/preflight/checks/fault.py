@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from preflight.causes import Action, Column
+from preflight.causes import Action, Cause, Column
 from preflight.model.job import Jobs
 from preflight.model.nccl.settings import comes_from_file
 from preflight.model.report import Backend, Severity
@@ -40,25 +40,31 @@ def removal(jobs: Jobs, name: str, neutral: str | None) -> SettingsFix | None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fault:
-    """One cause on some nodes. Faults with one code, severity and summary merge into one finding.
+    """One cause on some nodes. Faults with one cause, severity and summary merge into one finding."""
 
-    So `summary` and `fix` name no node, and say "{this node has|these nodes have}" where the number matters.
-    """
-
-    code: str
+    cause: Cause = None  # type: ignore[assignment]  # TRANSITIONAL: the default goes with the fields below
+    values: Mapping[str, str] = field(default_factory=dict)  # for the blanks in the cause's texts
     severity: Severity = "fail"
     nodes: Mapping[str, str]  # where something must change, each with what shows it, which may be empty
-    summary: str
-    fix: str = ""  # how to remove the cause; the sentence about a remedy is added to it
-    commands: Mapping[str, str] = field(default_factory=dict)  # what to paste after `fix`, by the node to run it on
+    commands: Mapping[str, str] = field(default_factory=dict)  # computed from the facts, by the node to run it on
     evidence: list[str] = field(default_factory=list)
-    job_error: str = ""
     excludes: bool = False  # no job can use these nodes
     spared: frozenset[str] = frozenset()  # those of them that stay, such as one end of a bad link
     settings_fix: SettingsFix | None = None
     predicts: Backend | None = None  # it rests on a model, which a passing all_reduce of this backend refutes
-    action: Action | None = None  # where the code's own does not fit
-    column: Column | None = None  # likewise
+    # TRANSITIONAL: a fault with a cause takes all of these from it.
+    code: str = ""
+    summary: str = ""
+    fix: str = ""
+    job_error: str = ""
+    action: Action | None = None
+    column: Column | None = None
+
+    def __post_init__(self) -> None:
+        if self.cause:
+            object.__setattr__(self, "code", self.cause.code.name)
+            for name in ("summary", "job_error", "action", "column"):
+                object.__setattr__(self, name, getattr(self.cause, name))
 
     @property
     def rules_out(self) -> set[str]:

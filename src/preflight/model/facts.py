@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from preflight.causes import Place
 from preflight.model.network import Address, Link
 
 
@@ -54,6 +55,7 @@ class Facts:
     conf_files: dict[str, ConfFile]  # by role: override, home, passwd, system; RCCL's start with "rccl "
     limits: Limits
     shm: SharedMemory
+    place: Place = "unknown"
     unread: dict[str, str] = field(default_factory=dict)  # the error of each reader that raised, by its name
 
 

@@ -14,6 +14,7 @@ class HostAnswers:
             "boot_id": f"boot-{machine.name}",
             "net_namespace": "net:[1]",
             "container": False,
+            "place": "host",
             "python": "/usr/bin/python3",
             "python_version": "3.11.0",
             "addresses": [{"interface": p.name, "ip": p.ip, "prefix": int(p.address.split("/")[1])} for p in ports],
