@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from preflight.advice.choice import CandidateNetworks, candidate_networks, chosen_endpoints
+from preflight.advice.drain import causes_to_drain
 from preflight.advice.moving import with_cost_of_moving
 from preflight.advice.settings import settings_for
 from preflight.causes import CODES, Cause
@@ -55,6 +56,15 @@ class Assessment:
     def is_fixed_by_settings(self, fault: Fault) -> bool:
         """Tell whether the settings remove this fault."""
         return _settings_fix_applies(fault, self._usable)
+
+    @cached_property
+    def _causes_to_drain(self) -> set[Cause]:
+        return causes_to_drain(self.faults, self.view.observations)
+
+    def nodes_to_drain(self, fault: Fault) -> set[str]:
+        """Return the nodes that an admin must repair for this fault."""
+        is_drained = fault.cause in self._causes_to_drain and fault.severity != "info"
+        return fault.nodes.keys() - fault.spared if is_drained else set()
 
     def verifying_attempt(self, nodes: Collection[str]) -> Attempt | None:
         """Return a collective that passed on all these nodes under settings that act as the recommended ones do."""

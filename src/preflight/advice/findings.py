@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from preflight.advice.assess import Assessment
 from preflight.causes import Place, fill
 from preflight.checks.evidence import by_text, shorten
 from preflight.checks.fault import Fault, SettingsFix
 from preflight.hosts import brief
-from preflight.model.observations import Observations
 from preflight.model.report import Finding, Recommendation, worst_first
 from preflight.model.settings import NCCL_FAMILY, NCCL_IFNAME
 from preflight.text import quote
@@ -28,21 +28,17 @@ def _agreeing(text: str, nodes: int) -> str:
     return "\n".join(line if line.startswith("  ") else _NUMBER.sub(form, line) for line in text.splitlines())
 
 
-def _place_of(node: str, observations: Observations) -> Place:
-    return info.facts.place if (info := observations.nodes.get(node)) else "unknown"
-
-
-def _fix_lines(faults: list[Fault], count: int, observations: Observations) -> Iterator[str]:
+def _fix_lines(faults: list[Fault], count: int, places: Mapping[str, Place]) -> Iterator[str]:
     """Yield the fix for each kind of place that the nodes are in, and each distinct command under its nodes."""
     nodes: defaultdict[str, dict[str, None]] = defaultdict(dict)
     texts: dict[str, str] = {}
     for fault in faults:
         for node in (fault.nodes or [""]) if fault.cause else ():
-            for fix in fault.cause.fixes(_place_of(node, observations)):
+            for fix in fault.cause.fixes(places.get(node, "unknown")):
                 if fix.text and fix.text not in texts:
                     texts[fix.text] = fill(fix.text, fault.values, count)
-                if fix.on_node and node:
-                    nodes[fill(fix.on_node, fault.values)][node] = None
+                if fix.on_node:
+                    nodes[fill(fix.on_node, fault.values)][node or "the node"] = None
         for node, command in fault.commands.items():
             nodes[command][node] = None
     yield from texts.values()
@@ -54,7 +50,7 @@ def _fix_lines(faults: list[Fault], count: int, observations: Observations) -> I
         yield f"On {brief(others)}, do the same with {'its' if len(others) == 1 else 'their'} own names."
 
 
-def _settings_sentence(settings_fixes: list[SettingsFix], advice: Recommendation) -> str:
+def _settings_sentence(settings_fixes: list[SettingsFix], recommended: Recommendation) -> str:
     """Say which of the recommended settings remove a finding, and at what cost."""
     names = dict.fromkeys(
         name
@@ -66,52 +62,77 @@ def _settings_sentence(settings_fixes: list[SettingsFix], advice: Recommendation
         )
     )
     unset = dict.fromkeys(name for settings_fix in settings_fixes for name in settings_fix.unset)
-    if NCCL_IFNAME in names and NCCL_FAMILY in advice.unset:
+    if NCCL_IFNAME in names and NCCL_FAMILY in recommended.unset:
         unset[NCCL_FAMILY] = None
-    varying = {name for own in advice.node_env.values() for name in own}
+    varying = {name for own in recommended.node_env.values() for name in own}
     steps = [
-        f"set each node's own {name}" if name in varying else f"set {name}={quote(advice.env[name])}"
+        f"set each node's own {name}" if name in varying else f"set {name}={quote(recommended.env[name])}"
         for name in names
-        if name in advice.env
+        if name in recommended.env
     ]
     sentence = " and ".join([*steps, *(f"unset {name}" for name in unset)])
     costs = dict.fromkeys(settings_fix.cost for settings_fix in settings_fixes if settings_fix.cost)
     return " ".join([f"{sentence[:1].upper()}{sentence[1:]} (see the end of this report).", *costs])
 
 
-def _finding(
-    faults: list[Fault], assessment: Assessment, advice: Recommendation | None, place: dict[str, int]
-) -> Finding:
+def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[str, int]) -> Finding:
     first = faults[0]
-    nodes = sorted({node for fault in faults for node in fault.nodes}, key=place.__getitem__)
-    settings_fixes = [
-        fault.settings_fix for fault in faults if fault.settings_fix and assessment.is_fixed_by_settings(fault)
-    ]
-    fix = [_agreeing(first.fix, len(nodes)), *_fix_lines(faults, len(nodes), assessment.view.observations)]
-    if advice and settings_fixes:
-        fix.insert(0, _settings_sentence(settings_fixes, advice))
+    named = dict.fromkeys(node for fault in faults for node in fault.nodes if node)
+    nodes = sorted(named, key=lambda node: order.get(node, len(order)))
     details = by_text(dict.fromkeys(item for fault in faults for item in fault.nodes.items()))
     further = list(dict.fromkeys(line for fault in faults for line in fault.evidence))
     evidence = shorten(details, _NODE_LINES) + shorten(further)
+    number = len(nodes) or 1
     return Finding(
         code=first.code,
         severity=first.severity,
         nodes=nodes,
-        summary=fill(first.summary, first.values, len(nodes)) if first.cause else _agreeing(first.summary, len(nodes)),
+        summary=fill(first.summary, first.values, number) if first.cause else _agreeing(first.summary, number),
         evidence=evidence,
         all_evidence=shorten(details + further, _ALL_EVIDENCE_LINES) if evidence != details + further else [],
-        fix="\n".join(filter(None, fix)) or _NOT_YET,
-        job_error=first.job_error,
-        mended=advice is not None and len(settings_fixes) == len(faults),
-        action=first.action,
+        fix="\n".join(filter(None, [_agreeing(first.fix, number), *_fix_lines(faults, number, places)])),
+        job_error="" if first.confidence else first.job_error,  # a log's own line is in the evidence
+        confidence=first.confidence,
+        confirm=first.confirm,
+        action="none" if first.severity == "info" else first.action,
         column=first.column or "",
+        drain=[],
     )
 
 
-def findings_of(assessment: Assessment, advice: Recommendation | None) -> list[Finding]:
+def _alike(faults: Iterable[Fault]) -> Iterable[list[Fault]]:
+    groups = defaultdict(list)
+    for fault in faults:
+        groups[fault.code, fault.severity, fill(fault.summary, fault.values)].append(fault)
+    return groups.values()
+
+
+def findings_from(faults: Iterable[Fault], places: Mapping[str, Place]) -> list[Finding]:
+    """Return findings in the order of the faults, where no cluster was checked.
+
+    `places` lists the nodes in order. Its entry for "" serves the faults that name no node.
+    """
+    order = {name: at for at, name in enumerate(places)}
+    return [_finding(alike, places, order) for alike in _alike(faults)]
+
+
+def findings_of(assessment: Assessment, recommended: Recommendation | None) -> list[Finding]:
     """Return one finding for each kind of fault, the worst first."""
-    alike = defaultdict(list)
-    for fault in assessment.faults:
-        alike[fault.code, fault.severity, fill(fault.summary, fault.values)].append(fault)
-    place = {name: at for at, name in enumerate(assessment.view.observations.hosts)}
-    return worst_first(_finding(faults, assessment, advice, place) for faults in alike.values())
+    observations = assessment.view.observations
+    places = {name: info.facts.place for name, info in observations.nodes.items()}
+    order = {name: at for at, name in enumerate(observations.hosts)}
+    findings = []
+    for faults in _alike(assessment.faults):
+        finding = _finding(faults, places, order)
+        fixes = [f.settings_fix for f in faults if f.settings_fix and assessment.is_fixed_by_settings(f)]
+        by_settings = _settings_sentence(fixes, recommended) if recommended and fixes else ""
+        drained = {node for fault in faults for node in assessment.nodes_to_drain(fault)}
+        findings.append(
+            replace(
+                finding,
+                fix="\n".join(filter(None, [by_settings, finding.fix])) or _NOT_YET,
+                mended=recommended is not None and len(fixes) == len(faults),
+                drain=[node for node in finding.nodes if node in drained],
+            )
+        )
+    return worst_first(findings)

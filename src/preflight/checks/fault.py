@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from preflight.causes import Action, Cause, Column
 from preflight.model.job import Jobs
 from preflight.model.nccl.settings import comes_from_file
-from preflight.model.report import Backend, Severity
+from preflight.model.report import Backend, Confidence, Severity
 from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME
 
 SYSTEM_ERROR = "NCCL error: unhandled system error, or a hang"
@@ -52,6 +52,8 @@ class Fault:
     spared: frozenset[str] = frozenset()  # those of them that stay, such as one end of a bad link
     settings_fix: SettingsFix | None = None
     predicts: Backend | None = None  # it rests on a model, which a passing all_reduce of this backend refutes
+    confidence: Confidence | None = None  # only where nothing but a log shows it
+    confirm: str = ""  # a command that would confirm what a log shows
     # TRANSITIONAL: a fault with a cause takes all of these from it.
     code: str = ""
     summary: str = ""

@@ -18,6 +18,7 @@ Severity = Literal["info", "warn", "fail"]
 Verdict = Literal["pass", "warn", "fail"]
 Status = Literal["pass", "warn", "fail", "skipped"]
 Backend = Literal["nccl", "gloo"]
+Confidence = Literal["certain", "likely", "possible"]
 SEVERITY_ORDER = {"pass": 0, "info": 0, "warn": 1, "fail": 2}
 
 CHECKS: tuple[str, ...] = get_args(Column)
@@ -35,11 +36,12 @@ class Finding:
     fix: str  # prose; lines that start with two spaces are commands to paste
     job_error: str = ""  # what the job would have shown
     mended: bool = False  # the recommended settings remove it
-    confidence: Literal["certain", "likely", "possible"] | None = None  # only for causes read from a log
+    confidence: Confidence | None = None  # only for causes read from a log
     confirm: str = ""  # a command that would confirm a cause read from a log
     action: Action | None = None  # for scripts; filled in from the code where it is not given
     all_evidence: list[str] = field(default_factory=list)  # where `evidence` had to be cut short
     column: str = ""  # of the check matrix, where that is not the code's own
+    drain: list[str] | None = None  # those of `nodes` that an admin must repair; None in reports before 0.3.0
 
     def __post_init__(self) -> None:
         if self.action is None:

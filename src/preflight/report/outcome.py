@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from preflight.causes import CODES
+from preflight.causes import CAUSES, CODES
 from preflight.model.report import Finding, Report
 
 _FOR_AN_ADMIN = ("network", "reboot", "replace")
-_OF_THE_NODE = ("ssh", "gpu", "rdma")  # columns whose failures no job gets round
 
 
 def fails(report: Report, strict: bool) -> bool:
@@ -29,11 +28,11 @@ def fixes_everything(report: Report) -> bool:
 
 
 def good_nodes(report: Report) -> set[str]:
-    """Return the nodes that work together under the recommended settings, less those below --min-bandwidth."""
+    """Return the nodes that work together under the recommended settings, less the slow and the drained."""
     if not report.recommendation:
         return set()
     slow = (node for f in report.findings if (f.code, f.severity) == ("link.slow", "fail") for node in f.nodes)
-    return {node.name for node in report.nodes} - {*report.recommendation.exclude, *slow}
+    return {node.name for node in report.nodes} - {*report.recommendation.exclude, *slow, *nodes_to_drain(report)}
 
 
 def columns_of(finding: Finding) -> tuple[str, ...]:
@@ -58,24 +57,25 @@ def counts_failed_by_peers(report: Report) -> set[tuple[str, str]]:
     return {(node, column) for node, column in short if column in ("out", "in")} - own
 
 
-def _needing_attention(finding: Finding, left_out: set[str]) -> list[str]:
-    """Return the nodes of a finding that an admin should look at. A job's own mistakes, or a switch's, name none."""
-    column = CODES[finding.code].column if finding.code in CODES else "host"
-    if finding.severity == "info" or column in (None, "master") or finding.code == "link.partition":
+def _drain_of(finding: Finding, report: Report) -> list[str]:
+    """Return the nodes that a finding drains. Reports before 0.3.0 do not say, so theirs follow from the code."""
+    if finding.drain is not None:
+        return finding.drain
+    may_drain = any(cause.drains for cause in CAUSES if cause.code.name == finding.code) or finding.code not in CODES
+    is_everywhere = len(finding.nodes) == len(report.nodes) > 1
+    if not may_drain or is_everywhere or finding.severity == "info":
         return []
-    if finding.severity == "warn" or finding.mended:
-        return finding.nodes if finding.action in _FOR_AN_ADMIN else []
-    if excluded := [node for node in finding.nodes if node in left_out]:  # of a bad pair, one end is enough
+    left_out = set(report.recommendation.exclude if report.recommendation else ())
+    if finding.severity == "fail" and (excluded := [node for node in finding.nodes if node in left_out]):
         return excluded
-    return finding.nodes if finding.action in _FOR_AN_ADMIN or column in _OF_THE_NODE else []
+    return finding.nodes if finding.action in _FOR_AN_ADMIN else []
 
 
 def nodes_to_drain(report: Report) -> dict[str, list[Finding]]:
-    """Return the nodes that need attention, in the order of the host list, each with its findings, the worst first."""
+    """Return the nodes that need repair, in the order of the host list, each with its findings, the worst first."""
     reasons = defaultdict(list)
-    left_out = set(report.recommendation.exclude if report.recommendation else ())
     for finding in report.findings:
-        for node in _needing_attention(finding, left_out):
+        for node in _drain_of(finding, report):
             reasons[node].append(finding)
     return {node.name: reasons[node.name] for node in report.nodes if node.name in reasons}
 
