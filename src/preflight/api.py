@@ -29,23 +29,20 @@ async def check(hosts: HostList, options: Options, progress: Progress, stop: asy
     return stopwatch.report(assessment)
 
 
-def _plain(value: object) -> object:
-    """Return a value with its paths as text."""
+def _with_paths_as_text(value: object) -> Any:
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_with_paths_as_text, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def options_from_keywords(keywords: Mapping[str, object]) -> Options:
-    """Take options as callers write them: None for the default, any truth value for a switch, one item for a list."""
+    """Return the options of a call, in which None stands for the default. `Options` refuses a wrong type."""
     defaults = {field.name: field.default for field in fields(Options) if field.name not in _INTERNAL}
     if unknown := keywords.keys() - defaults.keys():
         raise InputError(f"no such option: {', '.join(sorted(unknown))}")
-    given: dict[str, Any] = {name: _plain(value) for name, value in keywords.items() if value is not None}
+    given = {name: _with_paths_as_text(value) for name, value in keywords.items() if value is not None}
     for name, value in given.items():
-        if isinstance(defaults[name], bool):
-            given[name] = bool(value)
-        elif defaults[name] == () and isinstance(value, str):
+        if defaults[name] == () and isinstance(value, str):
             given[name] = [value]
     return Options(**given)
 
@@ -56,8 +53,9 @@ def run(
     """Check a cluster, as `preflight run` does, and return the report.
 
     `hosts` is a host file, a list such as "gpu[01-08]", a sequence of entries, or None for the scheduler's
-    allocation. Options are named after the flags, as in `master_port=29501` or `env={"NCCL_DEBUG": "INFO"}`;
-    `sweep=True` measures too. Bad input raises `InputError`. A failing node is a finding, not an exception.
+    allocation. Options are named after the flags, as in `master_port=29501` or `env={"NCCL_DEBUG": "INFO"}`, but
+    for `--strict` and those that print or save. A switch takes True or False, and a repeatable flag one value or
+    a list. `sweep=True` measures too. Bad input raises `InputError`. A failing node is a finding, not an exception.
     """
     settled = options_from_keywords(options).in_environment(os.environ)
     listed = load_hosts(hosts, exclude)

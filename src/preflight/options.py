@@ -1,4 +1,4 @@
-"""What the user asked for. Each field is also a flag of `run`, `sweep` and `env`."""
+"""What the user asked for. A new option is a field here and a line in cli/flags.py."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -95,12 +95,12 @@ class Options:
     transfer_gigabytes: Amount = 8.0
     previous: str | None = None  # the report of an earlier sweep
 
-    # Filled in by `in_environment`
+    # No flags or keywords from here on. Filled in by `in_environment`:
     forwarded: Mapping[str, str] = field(default_factory=dict, repr=False)
     active_python: str | None = None
     deepspeed_env: EnvFile = field(default_factory=EnvFile)
 
-    # Taken from the job's torchrun command, by node
+    # Taken from the job's torchrun command, by node:
     local_addr: Mapping[str, str] = field(default_factory=dict)
     is_host: Mapping[str, bool] = field(default_factory=dict)
 
@@ -178,13 +178,20 @@ def choices_of(name: str) -> tuple[str, ...]:
 
 
 def _validate(label: str, value: object, kind: Any) -> None:
+    if get_origin(kind) is Sequence and isinstance(value, list | tuple):
+        for item in value:
+            _validate(label, item, get_args(kind)[0])
+        return
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        parts = [inner for outer in get_args(kind) for inner in (outer, *get_args(outer))]
-        if isinstance(value, list | tuple) and get_origin(kind) is Sequence:
-            for item in value:
-                _validate(label, item, parts[0])
-        if description := next((part.description for part in parts if isinstance(part, Meta)), None):
-            raise InputError(f"{label}: {value!r} is not {description}") from None
+        if expected := _expected(kind):
+            raise InputError(f"{label}: {value!r} is not {expected}") from None
         raise InputError(f"{label}: {error}") from None  # the value may be a secret
+
+
+def _expected(kind: Any) -> str | None:
+    """Return the description of a type above, which may be optional."""
+    if get_origin(kind) is Union:
+        kind = get_args(kind)[0]
+    return get_args(kind)[1].description if get_origin(kind) is Annotated else None

@@ -110,3 +110,14 @@ def test_bash_completes_commands_flags_and_choices():
     path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
     words = subprocess.check_output(["bash", "-c", script], text=True, env={"PATH": path}).split()
     assert words == ["sweep", "--master-port", "gloo"]
+
+
+@pytest.mark.parametrize("verb", ["run", "sweep", "env"])
+def test_help_has_headings_and_starts_with_the_few_options_that_most_people_need(main, verb):
+    status, stdout, _ = main(verb, "--help")
+    first = stdout.partition("\nOptions:\n")[2].partition("\n\n")[0]
+    assert status == 0
+    assert "--hosts" in first
+    assert first.count("\n  --") < 9
+    assert "--probe-timeout" in stdout.partition("\nTimeouts:\n")[2]
+    assert max(map(len, stdout.splitlines())) <= 80

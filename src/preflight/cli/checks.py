@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from preflight.cli import output
-from preflight.cli.flags import CLUSTER, REPORT, SWEEP, with_flags
+from preflight.cli.flags import CLUSTER, REPORT, SWEEP, GroupedCommand, with_flags
 from preflight.errors import INTERRUPTED, InputError
 from preflight.options import Options
 from preflight.text import printable
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from preflight.model.report import Report
 
 
-class TakesCommand(click.Command):
+class TakesCommand(GroupedCommand):
     """Takes COMMAND only after `--`, so that a stray host name is an error and is never run."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -151,21 +151,22 @@ def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **
 
 
 @click.command(cls=TakesCommand)
-@with_flags(*CLUSTER[:2], *REPORT, *CLUSTER[2:])
+@with_flags(*CLUSTER, *REPORT)
 def run(command: Sequence[str], **flags: Any) -> int:
     """Check that a job would start, and verify settings that work.
 
     Exits with 0 for a pass or a warning, 1 for a failure, and 2 for bad input.
 
-    \b
     With COMMAND, it then starts that on each node with the settings, and exits with the job's status:
+
+    \b
       preflight run --hosts nodes.txt -- torchrun --nproc-per-node 8 train.py
     """
     return _check_and_launch(command, **flags) if command else _check_and_show(**flags)
 
 
-@click.command()
-@with_flags(*CLUSTER[:2], *REPORT, *SWEEP, *CLUSTER[2:])
+@click.command(cls=GroupedCommand)
+@with_flags(*SWEEP, *CLUSTER, *REPORT)
 def sweep(**flags: Any) -> int:
     """Do what run does, then measure the links.
 
@@ -198,7 +199,7 @@ def _settings_lines(report: Report, format_name: str) -> list[str]:
     return lines
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.option(
     "--format",
     "format_name",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -13,16 +14,45 @@ from preflight.options import Options, choices_of
 Decorator = Callable[[Callable[..., int]], Callable[..., int]]
 
 _FILE = click.Path(readable=False)  # for shell completion only
+_MOST_NEEDED = "Options"
+
+
+class _Flag(click.Option):
+    def __init__(self, *names: Any, heading: str = _MOST_NEEDED, **more: Any) -> None:
+        super().__init__(*names, **more)
+        self.heading = heading
+
+
+class GroupedCommand(click.Command):
+    """Lists its options under headings. Those that have none come first."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {_MOST_NEEDED: []}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "heading", _MOST_NEEDED), []).append(row)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows, col_max=24)
+
+
+def _add_flag(command: Callable[..., int], /, name: str, **more: Any) -> Callable[..., int]:
+    return click.option(name, cls=_Flag, **more)(command)
+
+
+def _under(heading: str, *flags: Callable[..., Callable[..., int]]) -> list[Decorator]:
+    return [partial(flag, heading=heading) for flag in flags]
 
 
 def _flag(name: str, text: str, metavar: str | None = None, **more: Any) -> Decorator:
+    """Declare the flag for the field of `Options` that has the same name."""
     field = name.removeprefix("--").replace("-", "_")
     default = getattr(Options, field, None)
     if choices := choices_of(field):
         more["type"] = click.Choice(choices)
     if default:
         more.update(default=default, show_default=True)
-    return click.option(name, help=text, metavar=metavar, **more)
+    return partial(_add_flag, name=name, help=text, metavar=metavar, **more)
 
 
 def format_flag(text: str, choices: Sequence[str] = FORMATS) -> Decorator:
@@ -43,10 +73,6 @@ CLUSTER = [
         type=_FILE,
     ),
     _flag("--exclude", "Hosts to leave out. Repeatable.", "FILE|LIST", multiple=True),
-    _flag("--master-addr", "Default: MASTER_ADDR, else an address of the first host.", "HOST"),
-    _flag("--master-port", "Default: MASTER_PORT, else 29500 (29400 for c10d).", "PORT", type=int),
-    _flag("--rendezvous", "How the job will meet; static also stands for env:// and tcp://."),
-    _flag("--init-file", "The job will meet through file://PATH.", "PATH"),
     _flag(
         "--python",
         "The job's interpreter on the nodes. Default: the active venv or conda environment, else python3.",
@@ -58,49 +84,75 @@ CLUSTER = [
         "KEY=VALUE",
         multiple=True,
     ),
-    _flag("--backend", "For the all_reduce. auto is NCCL with GPUs and Gloo without."),
-    _flag("--gpus", "GPUs that each node must have. Default: as many as most nodes have.", "N", type=int),
-    _flag("--framework", "Also check this program's addresses, ports and files. Repeatable.", multiple=True),
-    _flag("--require-path", "A file or folder that the job reads on every node. Repeatable.", "PATH", multiple=True),
-    _flag("--require-import", "A module that the job imports on every node. Repeatable.", "MODULE", multiple=True),
-    _flag("--use-busy-gpus", "Also run on GPUs that other processes use.", is_flag=True),
-    _flag("--good-hosts", "Write the usable nodes as a host file.", "FILE", type=_FILE),
-    _flag("--bad-hosts", "Write the nodes that need attention, each with its reason.", "FILE", type=_FILE),
-    _flag(
-        "--output",
-        "Also save the report as .json, .html, .txt or .prom. Repeatable.",
-        "FILE",
-        type=_FILE,
-        multiple=True,
+    *_under(
+        "The job",
+        _flag("--master-addr", "Default: MASTER_ADDR, else the first host. gate asks its launcher instead.", "HOST"),
+        _flag("--master-port", "Default: MASTER_PORT, else 29500 (29400 for c10d).", "PORT", type=int),
+        _flag("--rendezvous", "How the job will meet; static also stands for env:// and tcp://."),
+        _flag("--init-file", "The job will meet through file://PATH.", "PATH"),
+        _flag("--gpus", "GPUs that each node must have. Default: as many as most nodes have.", "N", type=int),
+        _flag("--framework", "Also check this program's addresses, ports and files. Repeatable.", multiple=True),
+        _flag(
+            "--require-path", "A file or folder that the job reads on every node. Repeatable.", "PATH", multiple=True
+        ),
+        _flag("--require-import", "A module that the job imports on every node. Repeatable.", "MODULE", multiple=True),
     ),
-    _flag("--name", "What the report calls the cluster.", "TEXT"),
-    _flag("--transport", "auto uses paramiko, and the system's ssh where paramiko cannot do the same."),
-    _flag("--user", "Log in as this user, where the host file names none.", "NAME"),
-    _flag("--identity", "A private key. Repeatable.", "FILE", type=_FILE, multiple=True),
-    _flag("--ssh-port", "Where the host file names none.", "PORT", type=int),
-    _flag("--jump", "Go through this bastion.", "[USER@]HOST[:PORT]"),
-    _flag("--ask-pass", "Ask once for a password or a key's passphrase.", is_flag=True),
-    _flag(
-        "--accept-new-host-keys", "Trust and record unknown host keys. A changed one is always refused.", is_flag=True
+    *_under(
+        "What to test",
+        _flag("--backend", "For the all_reduce. auto is NCCL with GPUs and Gloo without."),
+        _flag("--mesh", "Probe all pairs, or a sample. auto samples TCP above 256 nodes, and RDMA above 32."),
+        _flag("--use-busy-gpus", "Also run on GPUs that other processes use.", is_flag=True),
     ),
-    _flag("--launcher", "A command in place of SSH, such as 'docker exec -i {host}'.", "TEMPLATE"),
-    _flag("--remote-prefix", "Shell text to put before the agent's command, such as 'module load cuda &&'.", "TEXT"),
-    _flag("--fanout", "Logins under way at once.", "N", type=int),
-    _flag("--mesh", "Probe all pairs, or a sample. auto samples above 256 nodes."),
-    _timeout("connect", "For the TCP connection and the SSH banner."),
-    _timeout("start", "For the whole login, until the agent runs."),
-    _timeout("agent", "Silence after which a node counts as lost."),
-    _timeout("probe", "For each step of a socket probe."),
-    _timeout("dns", "For a name look-up on a node."),
-    _timeout("gpu", "For nvidia-smi, the CUDA driver and libnccl."),
-    _timeout("import", "For importing torch."),
-    _timeout("collective", "For one all_reduce attempt."),
+    *_under(
+        "Files to write",
+        _flag(
+            "--output",
+            "Also save the report as .json, .html, .txt or .prom. Repeatable.",
+            "FILE",
+            type=_FILE,
+            multiple=True,
+        ),
+        _flag("--good-hosts", "Write the usable nodes as a host file.", "FILE", type=_FILE),
+        _flag("--bad-hosts", "Write the nodes that need attention, each with its reason.", "FILE", type=_FILE),
+        _flag("--name", "What the report calls the cluster.", "TEXT"),
+    ),
+    *_under(
+        "Reaching the nodes",
+        _flag("--user", "Log in as this user, where the host file names none.", "NAME"),
+        _flag("--identity", "A private key. Repeatable.", "FILE", type=_FILE, multiple=True),
+        _flag("--ssh-port", "Where the host file names none.", "PORT", type=int),
+        _flag("--jump", "Go through this bastion.", "[USER@]HOST[:PORT]"),
+        _flag("--ask-pass", "Ask once for a password or a key's passphrase.", is_flag=True),
+        _flag(
+            "--accept-new-host-keys",
+            "Trust and record unknown host keys. A changed one is always refused.",
+            is_flag=True,
+        ),
+        _flag("--transport", "auto uses paramiko, and the system's ssh where paramiko cannot do the same."),
+        _flag("--launcher", "A command in place of SSH, such as 'docker exec -i {host}'.", "TEMPLATE"),
+        _flag(
+            "--remote-prefix", "Shell text to put before the agent's command, such as 'module load cuda &&'.", "TEXT"
+        ),
+        _flag("--fanout", "Logins under way at once.", "N", type=int),
+    ),
+    *_under(
+        "Timeouts",
+        _timeout("connect", "For the TCP connection and the SSH banner."),
+        _timeout("start", "For the whole login, until the agent runs."),
+        _timeout("agent", "Silence after which a node counts as lost."),
+        _timeout("probe", "For each step of a socket probe."),
+        _timeout("dns", "For a name look-up on a node."),
+        _timeout("gpu", "For nvidia-smi, the CUDA driver and libnccl."),
+        _timeout("import", "For importing torch."),
+        _timeout("collective", "For one all_reduce attempt."),
+    ),
 ]
 REPORT = [
     format_flag("What to print."),
     _flag("--strict", "Exit with 1 on warnings too.", is_flag=True),
 ]
-SWEEP = [
+SWEEP = _under(
+    "Measuring the links",
     _flag("--all-pairs", "Measure every pair, and not a few partners for each node.", is_flag=True),
     _flag("--min-bandwidth", "Fail links below this many Gb/s.", "GBPS", type=float),
     _flag(
@@ -112,7 +164,7 @@ SWEEP = [
     _flag("--streams", "TCP connections in each transfer.", "N", type=int),
     _flag("--transfer-seconds", "How long each transfer lasts.", "SECONDS", type=float),
     _flag("--transfer-gigabytes", "The most that a transfer sends.", "GB", type=float),
-]
+)
 
 
 def with_flags(*flags: Decorator) -> Decorator:
