@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from preflight.causes import CODES
+from preflight.causes.network.quality import FLAPPING
 from preflight.checks.fault import Fault
 from preflight.checks.view import ClusterView
 from preflight.model.counters import Rise, flattened, rises
@@ -73,7 +73,7 @@ def with_counter_faults(view: ClusterView, of_probes: list[Fault]) -> list[Fault
     """Add what the counters show. Probes that failed while a link flapped are its symptom, and make it a failure."""
     if not view.observations.counters:
         return of_probes
-    symptoms = CODES["link.flapping"].hides
+    symptoms = FLAPPING.hides
     failed = {node for f in of_probes if f.severity == "fail" and f.code in symptoms for node in f.nodes}
     found = [fault for node in view.jobs for fault in _node_faults(view, node, node in failed)]
     flapping = {node for fault in found if fault.severity == "fail" for node in fault.nodes}
