@@ -1,8 +1,6 @@
 """What a node accepts from node 0."""
 
-import inspect
 import json
-import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,20 +13,49 @@ from preflight.gate.client import SocketChannel, WrongToken
 from preflight.gate.member import Member, NodeZeroLost, Setup
 from preflight.model.frameworks import FRAMEWORKS
 from preflight.options import Options
-from preflight.survey import calls
 
 OPTIONS = Options(init_file="/shared/init", require_import=["numpy"])
 
 
-def test_the_list_holds_the_calls_of_the_survey_and_none_that_starts_a_job():
-    made = set(re.findall(r'_call\(\s*\w+,\s*"(\w+\.\w+)"', inspect.getsource(calls)))
-    starting = {call for call in made if call.startswith("job.")}
-    assert starting and made - guard.CALLS == starting
+def test_a_node_accepts_the_variable_of_every_framework_and_every_transport_switch():
+    settings = dict(switch for switch in vars(switches).values() if isinstance(switch, switches.TransportSwitch))
+    settings |= {framework.variable: "10.0.0.1" for framework in FRAMEWORKS.values() if framework.variable}
+    guard.check_settings(settings, settings, {})
 
 
-def test_a_node_accepts_the_variable_of_every_framework_and_every_cure():
-    of_cures = {switch.name for switch in vars(switches).values() if isinstance(switch, switches.TransportSwitch)}
-    assert of_cures | {framework.variable for framework in FRAMEWORKS.values() if framework.variable} <= guard.SETTINGS
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "NCCL_OF_A_LATER_RELEASE=1",
+        "NCCL_IB_HCA=^=mlx5_0:1,mlx5_1",
+        "NCCL_IB_ADDR_RANGE=10.0.0.0/8",
+        "NCCL_IB_DATA_DIRECT=0",
+        "NCCL_NET=AWS Libfabric",
+        "NCCL_NET_PLUGIN=none",
+        "NCCL_TOPO_FILE=",
+        "CUDA_VISIBLE_DEVICES=0,1",
+    ],
+)
+def test_a_node_accepts_numbers_and_words_for_the_libraries(setting):
+    guard.check_settings(dict([setting.split("=", 1)]), [], {})
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "NCCL_DEBUG_FILE=train.py",
+        "NCCL_DEBUG_FILE=none",
+        "NCCL_PROFILER_PLUGIN=other",
+        "FI_PROVIDER_PATH=lib",
+        "NCCL_OF_A_LATER_RELEASE=/1",
+        "NCCL_OF_A_LATER_RELEASE=data/a.so",
+        "NCCL_DEBUG=$(id)",
+        "PYTHONSTARTUP=1",
+    ],
+)
+def test_a_node_refuses_what_could_name_a_file_or_a_command(setting):
+    with pytest.raises(guard.Refused):
+        guard.check_settings(dict([setting.split("=", 1)]), [], {})
 
 
 @pytest.mark.parametrize(

@@ -19,28 +19,6 @@ if TYPE_CHECKING:
 BEAT_SECONDS = 2.0
 _TICK_SECONDS = 0.25
 
-# Each request names a function as "module.function". Nothing else can be called.
-_MODULES = (
-    "collective",
-    "counters",
-    "ports",
-    "prober",
-    "gpu_health",
-    "gpus",
-    "host",
-    "initfile",
-    "job",
-    "listener",
-    "main",
-    "names",
-    "needs",
-    "rdma",
-    "rdma_probe",
-    "routes",
-    "software",
-    "transfer",
-)
-
 _longest_pause = 0.0
 _last_tick = time.monotonic()
 
@@ -65,12 +43,18 @@ def _beat(channel: Channel) -> None:
                 channel.send({})
 
 
+def _function(call: str) -> Any:
+    """Return the public function of this package that a request names as "module.function"."""
+    module, _, name = call.partition(".")
+    function = getattr(__import__(f"{__package__}.{module}", fromlist=[name]), name, None)
+    if name.startswith("_") or not getattr(function, "__module__", "").startswith(f"{__package__}."):
+        raise LookupError(f"unknown request {call}")
+    return function
+
+
 def _answer(channel: Channel, request: dict[str, Any]) -> None:
     try:
-        module, _, function = request["call"].partition(".")
-        if module not in _MODULES or function.startswith("_"):
-            raise LookupError(f"unknown request {request['call']}")
-        result = getattr(__import__(f"{__package__}.{module}", fromlist=[function]), function)(**request["arguments"])
+        result = _function(request["call"])(**request["arguments"])
         reply = {"id": request["id"], "result": result}
     except Exception as error:
         reply = {"id": request["id"], "error": f"{type(error).__name__}: {error}"}

@@ -16,6 +16,7 @@ from preflight.hosts import HostList, brief
 from preflight.launch import start
 from preflight.launch.job import Failure, Job, Start
 from preflight.launch.torchrun import Torchrun, interpreter_of
+from preflight.model import calls
 from preflight.model.report import SCHEMA, Report, verdict_of
 from preflight.options import Options
 from preflight.survey.cluster import Cluster, Progress
@@ -88,7 +89,9 @@ class Launch:
         program, folder = self._command[0], ""
         with suppress(OSError):  # it has been removed
             folder = os.getcwd()
-        answers = await cluster.ask_each(cluster.observations.nodes, lambda agent: agent.prepare_job(program, folder))
+        answers = await cluster.ask_each(
+            cluster.observations.nodes, lambda agent: calls.prepare_job(agent, program, folder)
+        )
         if lacking := [node for node, answer in answers.items() if not answer.found]:
             raise InputError(f"no such command on {brief(lacking)}: {program}")
         if elsewhere := [node for node, answer in answers.items() if not answer.entered]:

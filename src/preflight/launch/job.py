@@ -11,7 +11,8 @@ from functools import partial
 
 from preflight.agent.keeper import GRACE_SECONDS
 from preflight.launch.relay import Excerpt, Labeller
-from preflight.survey.calls import Agent
+from preflight.model import calls
+from preflight.survey.agent import Agent
 from preflight.transport.pipe import NodeLost, in_thread
 
 _STDOUT, _STDERR = 1, 2
@@ -81,11 +82,11 @@ class Job:
         agent, labellers = self._agents[node], {_STDOUT: Labeller(node), _STDERR: Labeller(node)}
         status = None
         try:
-            await agent.start_job(start.command, start.env, start.unset)
+            await calls.start_job(agent, start.command, start.env, start.unset)
             if self._is_ending:
-                await agent.end_job()
+                await calls.end_job(agent)
             while status is None:
-                output = await agent.read_job(self._chunk, _POLL_SECONDS)
+                output = await calls.read_job(agent, self._chunk, _POLL_SECONDS)
                 status, is_idle = output.status, not (output.stdout or output.stderr)
                 for descriptor, data in ((_STDOUT, output.stdout), (_STDERR, output.stderr)):
                     if data or is_idle:
@@ -99,7 +100,7 @@ class Job:
 
     async def _end_on(self, node: str) -> None:
         with suppress(NodeLost):
-            await self._agents[node].end_job()
+            await calls.end_job(self._agents[node])
 
     async def run(self, starts: Mapping[str, Start], stop: asyncio.Event) -> None:
         """Start the job and relay its output. A failure on one node, or `stop`, ends it on all."""

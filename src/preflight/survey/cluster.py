@@ -12,9 +12,10 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from preflight.advice.assess import Assessment, assess
+from preflight.model import calls
 from preflight.model.observations import Gap, Loss, Observations
 from preflight.redaction import hide, secret_values
-from preflight.survey.calls import Agent, ReaderFailed
+from preflight.survey.agent import Agent, ReaderFailed
 from preflight.survey.connection import Connection
 from preflight.text import printable
 from preflight.transport.pipe import NodeLost, Pipe
@@ -135,7 +136,7 @@ class Cluster:
 
     async def roll_call(self) -> float:
         """Wait until every node has answered or is lost. Return the longest time that one of them stood still."""
-        pauses = await self.ask_each(self.observations.nodes, Agent.ping)
+        pauses = await self.ask_each(self.observations.nodes, calls.ping)
         return max(pauses.values(), default=0.0)
 
     async def _watch(self) -> None:

@@ -9,11 +9,12 @@ from collections.abc import Iterable
 
 from preflight.checks.collective.isolation import by_node
 from preflight.checks.view import ClusterView
+from preflight.model import calls
 from preflight.model.collective import Attempt, Group, Product, Slot, TaskResult
 from preflight.model.report import Backend
 from preflight.plan.collective.measurements import PRODUCT_SIZE, next_bandwidth_round, next_products
 from preflight.plan.collective.rounds import next_round
-from preflight.survey.calls import Agent
+from preflight.survey.agent import Agent
 from preflight.survey.cluster import Cluster
 
 _TINY_BYTES, _LARGE_BYTES = 4 << 10, 64 << 20  # small messages use only a few of the rails
@@ -44,7 +45,7 @@ def _tasks(group: Group, store: tuple[str, int], seconds: float) -> list[Task]:
 
 
 async def _stop(cluster: Cluster, nodes: Iterable[str]) -> None:
-    await asyncio.gather(*(cluster.ask(node, Agent.stop_tasks) for node in nodes))
+    await asyncio.gather(*(cluster.ask(node, calls.stop_tasks) for node in nodes))
 
 
 async def _run_tasks(
@@ -55,7 +56,7 @@ async def _run_tasks(
     failed = asyncio.Event()
 
     async def run_on(node: str) -> None:
-        if own := await cluster.ask(node, lambda agent: agent.run_tasks(tasks[node], seconds, related)):
+        if own := await cluster.ask(node, lambda agent: calls.run_tasks(agent, tasks[node], seconds, related)):
             results[node] = own
         if node not in results or any(result.status != "ok" for result in results[node]):
             failed.set()
@@ -82,7 +83,7 @@ async def _run_together(cluster: Cluster, view: ClusterView, groups: list[Group]
     seconds = max(group.deadline or cluster.options.collective_timeout for group in groups)
     tasks: defaultdict[str, list[Task]] = defaultdict(list)
     for group in groups:
-        port = await cluster.ask(first_node, Agent.reserve_port)
+        port = await cluster.ask(first_node, calls.reserve_port)
         if port is None:
             return []
         for slot, task in zip(group.slots, _tasks(group, (view.address_of(first_node), port), seconds), strict=True):
@@ -126,8 +127,8 @@ async def _compute_products(cluster: Cluster, slots: list[Slot], size: int) -> N
 
     async def compute(agent: Agent) -> list[TaskResult]:
         tasks = [{"product": size, "gpu": slot.gpu} for slot in ranks[agent.node]]
-        results = await agent.run_tasks(tasks, cluster.options.collective_timeout, related=False)
-        await agent.stop_tasks()
+        results = await calls.run_tasks(agent, tasks, cluster.options.collective_timeout, related=False)
+        await calls.stop_tasks(agent)
         return results
 
     products = list(cluster.observations.products)

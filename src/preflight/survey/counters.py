@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable
 
+from preflight.model import calls
 from preflight.model.addresses import is_link_local, is_loopback
 from preflight.model.counters import EarlierSweep, Reading, Snapshot
 from preflight.model.job import NodeJob, jobs_of
 from preflight.model.report import unix_time
 from preflight.saved import load_report
-from preflight.survey.calls import Agent
+from preflight.survey.agent import Agent
 from preflight.survey.cluster import Cluster
 
 _MOST_INTERFACES = 64
@@ -29,7 +30,7 @@ async def read_counters(cluster: Cluster) -> None:
 
     def read(agent: Agent) -> Awaitable[Snapshot]:
         job = jobs[agent.node]
-        return agent.counters(_interfaces(job), [port.name for port in job.transport.ports])
+        return calls.counters(agent, _interfaces(job), [port.name for port in job.transport.ports])
 
     reading = Reading(time.time(), await cluster.ask_each(jobs, read))
     cluster.record(counters=[*cluster.observations.counters, reading])

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from preflight.model import calls
 from preflight.model.framework_ports import head_ports
 from preflight.model.frameworks import RAY_WORKER_PORTS
 from preflight.model.ports import PortRange, PortScan
 from preflight.model.rendezvous import Binding
-from preflight.survey.calls import Agent
 from preflight.survey.cluster import Cluster
 from preflight.survey.mesh import Mesh
 from preflight.survey.ports import scan_ranges
@@ -17,16 +17,16 @@ from preflight.survey.ports import scan_ranges
 async def read_needs(cluster: Cluster) -> None:
     options, needs = cluster.options, cluster.observations.needs
     if options.require_path or options.require_import:
-        needs = replace(needs, missing=await cluster.ask_each(cluster.observations.nodes, Agent.missing))
+        needs = replace(needs, missing=await cluster.ask_each(cluster.observations.nodes, calls.missing))
     if options.framework:
-        needs = replace(needs, facts=await cluster.ask_each(cluster.observations.nodes, Agent.framework_facts))
+        needs = replace(needs, facts=await cluster.ask_each(cluster.observations.nodes, calls.framework_facts))
     if needs is not cluster.observations.needs:
         cluster.record(needs=needs)
 
 
 async def _bind(cluster: Cluster, node: str, port: int) -> Binding | None:
-    binding = await cluster.ask(node, lambda agent: agent.hold_master(port))
-    await cluster.ask(node, Agent.release_master)
+    binding = await cluster.ask(node, lambda agent: calls.hold_master(agent, port))
+    await cluster.ask(node, calls.release_master)
     return binding
 
 

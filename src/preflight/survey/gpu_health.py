@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Collection
 from dataclasses import replace
 
+from preflight.model import calls
 from preflight.model.gpu_health import Peers, doubts
 from preflight.model.gpu_use import hardware_of, vendor_of
 from preflight.survey.cluster import Cluster
@@ -15,7 +16,7 @@ _PAUSE_SECONDS = 1.0  # a change of power state shows as a hardware slowdown for
 
 async def _read(cluster: Cluster, nodes: Collection[str]) -> None:
     nvidia = {node for node in nodes if vendor_of(cluster.observations.nodes[node]) == "NVIDIA"}
-    readings = await cluster.ask_each(nodes, lambda agent: agent.gpu_health(agent.node in nvidia))
+    readings = await cluster.ask_each(nodes, lambda agent: calls.gpu_health(agent, agent.node in nvidia))
     infos = dict(cluster.observations.nodes)
     for node, reading in readings.items():
         hardware = hardware_of(infos[node])

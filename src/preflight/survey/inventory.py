@@ -9,6 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from preflight.hosts import Host
+from preflight.model import calls
+from preflight.model.collective import TaskResult
 from preflight.model.facts import Software, TorchRuntime
 from preflight.model.gpu_use import mig_count
 from preflight.model.gpus import Hardware
@@ -16,7 +18,7 @@ from preflight.model.nccl.settings import with_own_files
 from preflight.model.network import Names
 from preflight.model.node import NodeInfo
 from preflight.model.rdma import RdmaFacts
-from preflight.survey.calls import Agent
+from preflight.survey.agent import Agent
 from preflight.survey.cluster import Cluster
 from preflight.transport.pipe import Connect
 
@@ -80,12 +82,12 @@ class Inventory:
         cluster, node = self._cluster, host.name
         pipe = await connect(host)
         agent = cluster.adopt(node, index, pipe)
-        facts = await agent.facts()
-        software = await cluster.ask(node, Agent.software)
+        facts = await calls.facts(agent)
+        software = await cluster.ask(node, calls.software)
         names = [facts.hostname, *filter(None, [cluster.options.master_addr])]
         facts = with_own_files(facts, software or Software())
         info = NodeInfo(node, index, facts, software or Software(), pipe.peer_address, software_known=bool(software))
-        self._names[node] = asyncio.create_task(cluster.attempt(node, agent.resolve(names)))
+        self._names[node] = asyncio.create_task(cluster.attempt(node, calls.resolve(agent, names)))
         self._equipment[node] = asyncio.create_task(_read_equipment(cluster, node, info.software))
         self._joined.append(info)
 
@@ -112,14 +114,17 @@ async def _read_equipment(cluster: Cluster, node: str, software: Software) -> _E
     """Read the GPUs and the RDMA ports, and import torch, at the same time."""
 
     async def load_torch(agent: Agent) -> TorchRuntime | None:
-        return await agent.load_torch() if software.torch and cluster.options.backend != "none" else None
+        return await calls.load_torch(agent) if software.torch and cluster.options.backend != "none" else None
+
+    async def count_gpus(agent: Agent) -> TaskResult:
+        return (await calls.run_tasks(agent, [{"count_gpus": True}], cluster.options.gpu_timeout, related=False))[0]
 
     hardware, rdma, torch = await asyncio.gather(
-        cluster.ask(node, Agent.gpus), cluster.ask(node, Agent.rdma_ports), cluster.ask(node, load_torch)
+        cluster.ask(node, calls.gpus), cluster.ask(node, calls.rdma_ports), cluster.ask(node, load_torch)
     )
     hung = hardware and hardware.hung  # a driver that has hung once is not asked again
     if torch and not torch.error and software.torch and software.torch.uses_gpus and not hung:
-        counted = await cluster.ask(node, Agent.count_gpus)
+        counted = await cluster.ask(node, count_gpus)
         torch = replace(torch, gpus=counted.gpus, gpu_error=counted.error) if counted else None
         if torch and hardware and hardware.cuda.devices and mig_count(hardware):
             # Before CUDA starts, torch counts whole GPUs. CUDA then shows only MIG instances.

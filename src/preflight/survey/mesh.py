@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
+from preflight.model import calls
 from preflight.model.job import jobs_of
 from preflight.model.network import Endpoint, Probe, Target
 from preflight.model.ports import PortRange, restrictions
@@ -19,7 +20,7 @@ _OWN_ADDRESS = Probe("own-address")
 
 async def _probe_once(cluster: Cluster, targets: Mapping[str, list[Target]]) -> dict[str, dict[Target, Probe]]:
     sources = [node for node, own in targets.items() if own]
-    probes = await cluster.ask_each(sources, lambda agent: agent.probe(targets[agent.node]))
+    probes = await cluster.ask_each(sources, lambda agent: calls.probe(agent, targets[agent.node]))
     return {node: dict(zip(targets[node], own, strict=True)) for node, own in probes.items()}
 
 
@@ -49,7 +50,7 @@ async def probe_targets(
 async def inspect_routes(cluster: Cluster, paths: Mapping[str, list[tuple[str, str]]]) -> None:
     """Record these nodes' routes, neighbours and firewall tools. With no paths, an earlier record will do."""
     nodes = [node for node, own in paths.items() if own or node not in cluster.observations.routing]
-    if found := await cluster.ask_each(nodes, lambda agent: agent.inspect_routes(paths[agent.node])):
+    if found := await cluster.ask_each(nodes, lambda agent: calls.inspect_routes(agent, paths[agent.node])):
         cluster.record(routing=cluster.observations.routing | found)
 
 
@@ -66,7 +67,9 @@ class Mesh:
         wanted = {node: [e for e in plan.candidates(job) if e not in self.targets] for node, job in jobs.items()}
         self._usable_by_job = [endpoint for job in jobs.values() for endpoint in plan.usable_by_job(job)]
         nodes = [node for node, endpoints in wanted.items() if endpoints]
-        for node, ports in (await cluster.ask_each(nodes, lambda agent: agent.listen(wanted[agent.node]))).items():
+        for node, ports in (
+            await cluster.ask_each(nodes, lambda agent: calls.listen(agent, wanted[agent.node]))
+        ).items():
             info = jobs[node].info
             for endpoint, port in zip(wanted[node], ports, strict=True):
                 size = plan.payload_bytes(info, endpoint)

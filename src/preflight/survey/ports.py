@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from preflight.model import calls
 from preflight.model.network import Endpoint
 from preflight.model.ports import (
     FILTER_ERRORS,
@@ -17,7 +18,7 @@ from preflight.model.ports import (
     closed_source_ports,
 )
 from preflight.plan import ports as plan
-from preflight.survey.calls import Agent
+from preflight.survey.agent import Agent, require_one_each
 from preflight.survey.cluster import Cluster
 
 _PORTS_CONFIRMED = 8
@@ -58,7 +59,9 @@ class _Scanner:
             target = scan.target
             request = wanted[target.node].setdefault(target, HoldRequest(target.ip, target.scope, [], scan.within))
             request.ports[:] = sorted({*request.ports, *ports} - {self._listening.get(target)})
-        answers = await self._cluster.ask_each(wanted, lambda agent: agent.hold_ports([*wanted[agent.node].values()]))
+        answers = await self._cluster.ask_each(
+            wanted, lambda agent: calls.hold_ports(agent, [*wanted[agent.node].values()])
+        )
         held = {e: ports for node, own in answers.items() for e, ports in zip(wanted[node], own, strict=True)}
         for endpoint in held.keys() & self._listening.keys():
             held[endpoint].append(self._listening[endpoint])
@@ -74,7 +77,10 @@ class _Scanner:
         async def scan(agent: Agent) -> list[ScanAnswer]:
             own = by_source[agent.node]
             requests = [ScanRequest(q.scan.target.ip, q.scan.target.scope, q.ports, q.connections) for q in own]
-            return await agent.scan_ports(requests, timeout)
+            answers = await calls.scan_ports(agent, requests, timeout)
+            for answer, request in zip(answers, requests, strict=True):
+                require_one_each(answer.errors, request.ports)
+            return answers
 
         for source, answers in (await self._cluster.ask_each(by_source, scan)).items():
             for question, answer in zip(by_source[source], answers, strict=True):
@@ -166,5 +172,5 @@ async def scan_ranges(
     await scanner.confirm()
     await scanner.narrow()
     await scanner.ask_witnesses()
-    await cluster.ask_each({scan.target.node for scan in scanner.scans}, Agent.release_ports)
+    await cluster.ask_each({scan.target.node for scan in scanner.scans}, calls.release_ports)
     return scanner.scans

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
+from preflight.model import calls
 from preflight.model.job import Jobs
 from preflight.model.nccl.settings import integer
 from preflight.model.rdma_probes import Bandwidth, End, Failure, Path, Results, SetupError, StepAnswer
-from preflight.survey.calls import Agent
 from preflight.survey.cluster import Cluster
 
 _ROUTE_VARIABLES = {"pkey_index": "NCCL_IB_PKEY", "service_level": "NCCL_IB_SL", "traffic_class": "NCCL_IB_TC"}
@@ -62,7 +62,7 @@ class Session:
         self, name: str, seconds: float, requests: Mapping[str, dict[str, object]]
     ) -> dict[str, StepAnswer]:
         answers = await self._cluster.ask_each(
-            requests, lambda agent: agent.rdma_step(name, seconds, requests[agent.node])
+            requests, lambda agent: calls.rdma_step(agent, name, seconds, requests[agent.node])
         )
         self.broken.update((node, answer.error) for node, answer in answers.items() if answer.error)
         return {node: answer for node, answer in answers.items() if not answer.error}
@@ -164,4 +164,4 @@ class Session:
         ]
 
     async def close(self) -> None:
-        await self._cluster.ask_each(self._sides, Agent.close_rdma)
+        await self._cluster.ask_each(self._sides, calls.close_rdma)

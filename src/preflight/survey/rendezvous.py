@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from preflight.advice.assess import Assessment
+from preflight.model import calls
 from preflight.model.network import Probe, Resolution, Target
 from preflight.model.ports import Capacity
 from preflight.model.rendezvous import Binding, InitFileTrial, InitPath, MasterPlan, MasterTrial
 from preflight.plan import master
-from preflight.survey.calls import Agent
 from preflight.survey.cluster import Cluster
 from preflight.survey.mesh import inspect_routes, probe_targets
 
@@ -23,7 +23,7 @@ async def _resolve_everywhere(cluster: Cluster, address: str, nodes: list[str]) 
         return {node: infos[node].resolution(address) for node in nodes if infos[node].names}
     if any(address.partition("%")[0] in info.ips for info in infos.values()):
         return dict.fromkeys(nodes, Resolution([address]))
-    names = await cluster.ask_each(nodes, lambda agent: agent.resolve([address]))
+    names = await cluster.ask_each(nodes, lambda agent: calls.resolve(agent, [address]))
     return {node: found.answers.get(address, Resolution(error="no answer")) for node, found in names.items()}
 
 
@@ -68,8 +68,8 @@ async def _measure_capacity(cluster: Cluster, trial: MasterTrial) -> Capacity | 
         return None
     counts = master.store_connections(observations, clients)
     targets = {node: _target(trial.addresses[node], trial.binding.port, 0) for node in counts}
-    parts = await cluster.ask_each(counts, lambda a: a.keep_connections(targets[a.node], counts[a.node]))
-    await cluster.ask_each(counts, Agent.release_ports)
+    parts = await cluster.ask_each(counts, lambda a: calls.keep_connections(a, targets[a.node], counts[a.node]))
+    await cluster.ask_each(counts, calls.release_ports)
     wanted, opened = sum(p.wanted for p in parts.values()), sum(min(p.opened, p.wanted) for p in parts.values())
     return Capacity(wanted, opened, max((part.errno for part in parts.values()), default=0))
 
@@ -93,9 +93,9 @@ async def _connect_to_master(
 async def _try(cluster: Cluster, plan: MasterPlan, nodes: list[str]) -> bool:
     """Try one master, and tell whether it is worth trying another."""
     resolved = await _resolve_everywhere(cluster, plan.address, nodes)
-    binding = await cluster.ask(plan.node, lambda agent: agent.hold_master(plan.port))
+    binding = await cluster.ask(plan.node, lambda agent: calls.hold_master(agent, plan.port))
     trial = await _connect_to_master(cluster, plan, binding, resolved) if binding else None
-    await cluster.ask(plan.node, Agent.release_master)
+    await cluster.ask(plan.node, calls.release_master)
     cluster.record()
     if trial and plan.node in cluster.observations.nodes:
         cluster.record(master=[*cluster.observations.master, trial])
@@ -132,7 +132,7 @@ async def find_working_master(cluster: Cluster) -> None:
 
 async def check_init_file(cluster: Cluster, path: str) -> None:
     """Test that every node can write the file's folder, sees what another puts there, and honours its lock."""
-    paths = await cluster.ask_each(cluster.observations.nodes, lambda agent: agent.inspect_init_file(path))
+    paths = await cluster.ask_each(cluster.observations.nodes, lambda agent: calls.inspect_init_file(agent, path))
     writers = [node for node, found in paths.items() if not found.unwritable]
     trials = [InitFileTrial(paths)]
     if writers:
@@ -147,12 +147,12 @@ async def _plant(
     cluster: Cluster, path: str, paths: dict[str, InitPath], planter: str, nodes: list[str]
 ) -> InitFileTrial:
     scratch = f"{path}.preflight-{cluster.token[:8]}-{nodes.index(planter)}"
-    planted = await cluster.ask(planter, lambda agent: agent.plant_file(scratch))
+    planted = await cluster.ask(planter, lambda agent: calls.plant_file(agent, scratch))
     sightings = {planter: planted} if planted else {}
     if planted in ("ok", "unlockable"):
         others = dict.fromkeys(node for node in nodes if node != planter)
-        sightings |= await cluster.ask_each(others, lambda agent: agent.look_for_file(scratch))
+        sightings |= await cluster.ask_each(others, lambda agent: calls.look_for_file(agent, scratch))
     else:
         sightings |= {node: "unshared" for node in nodes if node != planter and planted}
-    await cluster.ask(planter, lambda agent: agent.remove_file(scratch))
+    await cluster.ask(planter, lambda agent: calls.remove_file(agent, scratch))
     return InitFileTrial(paths, planter, sightings)

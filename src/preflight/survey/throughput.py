@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from preflight.advice.choice import speed_samples
 from preflight.advice.moving import moving_samples
+from preflight.model import calls
 from preflight.model.gpu_use import idle_nodes
 from preflight.model.network import Endpoint
 from preflight.model.speeds import Speeds, speeds_of
@@ -21,7 +22,9 @@ async def measure(
 ) -> list[Transfer]:
     """Run one round of transfers, in which no source appears twice."""
     targets = {source: target for source, target in transfers if target.node in cluster.agents}
-    results = await cluster.ask_each(targets, lambda agent: agent.measure(mesh.targets[targets[agent.node]], seconds))
+    results = await cluster.ask_each(
+        targets, lambda agent: calls.measure(agent, mesh.targets[targets[agent.node]], seconds)
+    )
     return [Transfer(source, targets[source], result, alone=len(targets) == 1) for source, result in results.items()]
 
 

@@ -1,0 +1,315 @@
+"""Every call to the agent, declared once. The members of `gate` import this, so it must not import asyncio.
+
+    ports = await calls.listen(agent, endpoints)
+    pauses = await cluster.ask_each(nodes, calls.ping)
+
+A call's name is `module.function` in the agent, and its arguments are that function's.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
+
+from preflight.causes import Column
+from preflight.model.collective import TaskResult
+from preflight.model.counters import Snapshot
+from preflight.model.facts import Facts, Software, TorchRuntime
+from preflight.model.frameworks import VARIABLES, FrameworkFacts
+from preflight.model.gpus import Hardware, Reading
+from preflight.model.launch import JobOutput, Readiness
+from preflight.model.network import Endpoint, Names, Port, PortOrErrno, Probe, Target
+from preflight.model.ports import Capacity, HoldRequest, ScanAnswer, ScanRequest
+from preflight.model.rdma import RdmaFacts
+from preflight.model.rdma_probes import StepAnswer
+from preflight.model.rendezvous import Binding, InitPath
+from preflight.model.routes import Routing
+from preflight.model.throughput import Throughput
+from preflight.options import Options
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Subject(NamedTuple):
+    """What a call checks, for the report of a call that fails."""
+
+    text: str
+    column: Column
+    essential: bool = False  # without it nothing further can be checked on the node
+
+
+class Request:
+    """The arguments of one call, and its deadline: the seconds that the work may take."""
+
+    def __init__(self, seconds: float = 0, /, **arguments: object) -> None:
+        self.seconds, self.arguments = seconds, arguments
+
+
+class Callee(Protocol):
+    """The agent of one node."""
+
+    index: int  # of the node in the host list
+    token: str  # marks the connections of this run
+    options: Options
+
+    def send(self, call: Call[Any, T], request: Request) -> Awaitable[T]: ...
+
+
+@dataclass(frozen=True)
+class Call(Generic[P, T]):
+    name: str
+    reply: type[T]
+    subject: Subject
+    gate: bool  # whether node 0 may ask it of another node
+    one_each: str | None  # the argument that has as many items as the reply must
+    request: Callable[Concatenate[Callee, P], Request]
+
+    def __call__(self, agent: Callee, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return agent.send(self, self.request(agent, *args, **kwargs))
+
+
+CALLS: dict[str, Call[Any, Any]] = {}
+
+
+def _call(
+    name: str, reply: type[T], subject: Subject, *, gate: bool, one_each: str | None = None
+) -> Callable[[Callable[Concatenate[Callee, P], Request]], Call[P, T]]:
+    """Declare a call. The decorated function makes its request."""
+
+    def declare(request: Callable[Concatenate[Callee, P], Request]) -> Call[P, T]:
+        call = CALLS[name] = Call(name, reply, subject, gate, one_each, request)
+        return call
+
+    return declare
+
+
+def _bare_call(name: str, reply: type[T], subject: Subject, *, gate: bool) -> Call[[], T]:
+    """Declare a call that has no arguments, and answers at once."""
+    return _call(name, reply, subject, gate=gate)(lambda _: Request())
+
+
+def _driver_request(agent: Callee, **arguments: object) -> Request:
+    return Request(2 * agent.options.gpu_timeout, timeout=agent.options.gpu_timeout, **arguments)
+
+
+_NOTHING = type(None)
+_SOCKETS = Subject("the sockets", "in", essential=True)
+_PORTS = Subject("the port range", "in")
+_GPUS = Subject("the GPUs", "gpu")
+_RDMA_PATHS = Subject("the RDMA paths", "rdma")
+_MASTER = Subject("the master port", "master")
+_INIT_FILE = Subject("the init file", "master")
+_COLLECTIVE = Subject("the all_reduce", "all_reduce")
+_JOB = Subject("COMMAND", "host", essential=True)
+
+# The host
+
+# Gives the longest time that the agent went without running, since the last ping.
+ping = _bare_call("main.ping", float, _SOCKETS, gate=True)
+
+
+@_call("host.facts", Facts, Subject("the interfaces and settings", "host", essential=True), gate=True)
+def facts(agent: Callee) -> Request:
+    """Give the agent the job's variables, and read what is quick to read."""
+    return Request(env=agent.options.job_env)
+
+
+@_call("software.describe", Software, Subject("torch and NCCL", "host"), gate=True)
+def software(agent: Callee) -> Request:
+    return _driver_request(agent)
+
+
+@_call("needs.missing", dict[str, str], Subject("the required paths and modules", "host"), gate=True)
+def missing(agent: Callee) -> Request:
+    """Find what is wrong with each of the required paths and modules that the node lacks."""
+    paths, modules, timeout = agent.options.require_path, agent.options.require_import, agent.options.import_timeout
+    return Request(timeout * len(modules), paths=paths, modules=modules, folder=os.getcwd(), timeout=timeout)
+
+
+@_call("needs.describe", FrameworkFacts, Subject("the frameworks' addresses", "host"), gate=True)
+def framework_facts(agent: Callee) -> Request:
+    return Request(agent.options.dns_timeout, variables=VARIABLES, timeout=agent.options.dns_timeout)
+
+
+# GPUs
+
+
+@_call("gpus.describe", Hardware, _GPUS, gate=True)
+def gpus(agent: Callee) -> Request:
+    return _driver_request(agent)
+
+
+@_call("gpu_health.read", Reading, _GPUS, gate=True)
+def gpu_health(agent: Callee, nvidia: bool) -> Request:
+    """Read the state of the GPUs again. The reading is empty when the driver gave no answer."""
+    return _driver_request(agent, nvidia=nvidia)
+
+
+# The network
+
+
+@_call("listener.listen", list[PortOrErrno], _SOCKETS, gate=True, one_each="addresses")
+def listen(agent: Callee, endpoints: list[Endpoint]) -> Request:
+    """Listen on each endpoint. Gives its port, or the negated errno where it cannot be bound."""
+    return Request(addresses=[(e.ip, e.scope) for e in endpoints], token=agent.token, node=agent.index)
+
+
+@_call("prober.probe", list[Probe], _SOCKETS, gate=True, one_each="targets")
+def probe(agent: Callee, targets: list[Target]) -> Request:
+    timeout = agent.options.probe_timeout
+    return Request(timeout * 4 + len(targets) / 4, targets=targets, token=agent.token, timeout=timeout)
+
+
+@_call("ports.hold", list[list[Port]], _PORTS, gate=True, one_each="requests")
+def hold_ports(_: Callee, requests: list[HoldRequest]) -> Request:
+    """Listen on ports of a range. Gives those that were free."""
+    return Request(requests=requests)
+
+
+@_call("ports.scan", list[ScanAnswer], _PORTS, gate=True, one_each="requests")
+def scan_ports(agent: Callee, requests: list[ScanRequest], timeout: float) -> Request:
+    """Connect to ports that another agent holds."""
+    patience = agent.options.probe_timeout
+    seconds = timeout + patience * sum(request.connections for request in requests)
+    return Request(seconds, requests=requests, timeout=timeout, capacity_timeout=patience)
+
+
+release_ports = _bare_call("ports.release", _NOTHING, _PORTS, gate=True)
+
+
+@_call("routes.inspect", Routing, Subject("the routes", "out"), gate=True)
+def inspect_routes(_: Callee, paths: list[tuple[str, str]]) -> Request:
+    """Read the route and the next hop from each of the node's own addresses to a peer's."""
+    return Request(paths=paths)
+
+
+@_call("transfer.measure", Throughput, Subject("throughput", "out"), gate=True)
+def measure(agent: Callee, target: Target, seconds: float) -> Request:
+    """Send to a listener for `seconds`."""
+    options = agent.options
+    timeout = 2 * options.probe_timeout
+    return Request(
+        seconds + timeout * options.streams,
+        target=(target.ip, target.scope, target.port, target.node),
+        token=agent.token,
+        seconds=seconds,
+        streams=options.streams,
+        budget=int(options.transfer_gigabytes * 1e9),
+        timeout=timeout,
+    )
+
+
+@_call("counters.snapshot", Snapshot, Subject("the error counters", "in"), gate=True)
+def counters(_: Callee, interfaces: list[str], ports: list[str]) -> Request:
+    return Request(interfaces=interfaces, ports=ports)
+
+
+# RDMA
+
+
+@_call("rdma.describe", RdmaFacts, Subject("the RDMA ports", "rdma"), gate=True)
+def rdma_ports(agent: Callee) -> Request:
+    return _driver_request(agent)
+
+
+@_call("rdma_probe.step", StepAnswer, _RDMA_PATHS, gate=True)
+def rdma_step(agent: Callee, name: str, seconds: float, arguments: dict[str, object]) -> Request:
+    """Run one step of the RDMA probes, which spends up to `seconds` on the network besides the driver's time."""
+    deadline = seconds + agent.options.gpu_timeout
+    return Request(deadline, name=name, deadline=deadline, arguments=arguments)
+
+
+close_rdma = _bare_call("rdma_probe.close", _NOTHING, _RDMA_PATHS, gate=True)
+
+# The rendezvous
+
+
+@_call("names.resolve", Names, Subject("name resolution", "master"), gate=True)
+def resolve(agent: Callee, names: list[str]) -> Request:
+    timeout = agent.options.dns_timeout
+    return Request(timeout, names=names, timeout=timeout, with_fqdn=agent.options.rendezvous == "c10d")
+
+
+@_call("listener.hold_master", Binding, _MASTER, gate=True)
+def hold_master(agent: Callee, port: int) -> Request:
+    """Listen on the master port as TCPStore would, once any other run has let go of it."""
+    timeout = agent.options.start_timeout
+    return Request(timeout, port=port, token=agent.token, node=agent.index, timeout=timeout)
+
+
+release_master = _bare_call("listener.release_master", _NOTHING, _MASTER, gate=True)
+
+
+@_call("ports.keep_connections", Capacity, _MASTER, gate=True)
+def keep_connections(agent: Callee, target: Target, count: int) -> Request:
+    """Open connections to a listener, and keep them until `release_ports`."""
+    timeout = agent.options.probe_timeout
+    return Request(timeout * count, ip=target.ip, scope=target.scope, port=target.port, count=count, timeout=timeout)
+
+
+@_call("initfile.inspect", InitPath, _INIT_FILE, gate=True)
+def inspect_init_file(_: Callee, path: str) -> Request:
+    return Request(path=path)
+
+
+@_call("initfile.plant", str, _INIT_FILE, gate=True)
+def plant_file(_: Callee, path: str) -> Request:
+    """Create and lock a scratch file. Gives "ok", "unlockable", or why it cannot be written."""
+    return Request(path=path)
+
+
+@_call("initfile.look", str, _INIT_FILE, gate=True)
+def look_for_file(agent: Callee, path: str) -> Request:
+    """Look for another node's scratch file. Gives "ok", "unshared", "unlockable", or an error."""
+    timeout = 2 * agent.options.probe_timeout
+    return Request(timeout, path=path, timeout=timeout)
+
+
+@_call("initfile.remove", _NOTHING, _INIT_FILE, gate=True)
+def remove_file(_: Callee, path: str) -> Request:
+    return Request(path=path)
+
+
+# Collectives
+
+
+@_call("collective.load_torch", TorchRuntime, _COLLECTIVE, gate=True)
+def load_torch(agent: Callee) -> Request:
+    return Request(agent.options.import_timeout, timeout=agent.options.import_timeout)
+
+
+# Gives a free port for the store of a collective.
+reserve_port = _bare_call("listener.reserve_port", Port, _COLLECTIVE, gate=True)
+
+
+@_call("collective.run", list[TaskResult], _COLLECTIVE, gate=True, one_each="tasks")
+def run_tasks(_: Callee, tasks: Sequence[object], seconds: float, related: bool) -> Request:
+    """Run each task in a fresh fork of the torch process. Related tasks stop soon after one of them fails."""
+    return Request(seconds, tasks=tasks, timeout=seconds, related=related)
+
+
+stop_tasks = _bare_call("collective.stop", _NOTHING, _COLLECTIVE, gate=True)
+
+# The job of `run -- COMMAND`. Under `gate`, COMMAND comes only from the node's own command line.
+
+
+@_call("job.prepare", Readiness, _JOB, gate=False)
+def prepare_job(_: Callee, program: str, folder: str) -> Request:
+    return Request(program=program, folder=folder)
+
+
+@_call("job.start", _NOTHING, _JOB, gate=False)
+def start_job(_: Callee, command: Sequence[str], env: Mapping[str, str], unset: Sequence[str]) -> Request:
+    return Request(command=command, env=env, unset=unset)
+
+
+@_call("job.read", JobOutput, _JOB, gate=False)
+def read_job(_: Callee, most: int, seconds: float) -> Request:
+    """Read up to about `most` bytes of output, waiting at most `seconds` for the first."""
+    return Request(2 * seconds, most=most, timeout=seconds)
+
+
+end_job = _bare_call("job.end", _NOTHING, _JOB, gate=False)
