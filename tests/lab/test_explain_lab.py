@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from preflight.explain import explain
+from preflight.report.explanation import explain
 from preflight.model.nccl.log import read_choices
 from support.lab import Nic, wait_until
 

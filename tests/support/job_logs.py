@@ -1,6 +1,7 @@
 """Lines of job logs, and short ways to explain them."""
 
-from preflight.explain import causes_in, explain
+from preflight.explain import read_text
+from preflight.report.explanation import explain, findings_in
 
 SYSTEM_ERROR = "RuntimeError: NCCL error in: NCCLUtils.hpp:2, unhandled system error, NCCL version 2.21.5"
 LAUNCHER = [
@@ -32,12 +33,17 @@ def cannot_connect(node, address, error="Connection refused"):
     return warn(node, f"socketStartConnect: Connect to {address}<41000> failed : {error}")
 
 
+def failures_in(text):
+    reading = read_text(text)
+    return findings_in(reading) if reading.shows_failure else []
+
+
 def causes(*lines):
-    return [(finding.code, finding.nodes) for finding in causes_in("\n".join(lines))]
+    return [(finding.code, finding.nodes) for finding in failures_in("\n".join(lines))]
 
 
 def only(*lines):
-    [finding] = causes_in("\n".join(lines))
+    [finding] = failures_in("\n".join(lines))
     return finding
 
 

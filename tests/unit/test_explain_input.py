@@ -16,8 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from preflight.errors import InputError
-from preflight.explain import causes_in, explain
-from preflight.explain.conclude.choose import findings_in
+from support.job_logs import failures_in
+from preflight.report.explanation import explain
+from preflight.explain.conclude.choose import candidates_in
 from preflight.explain.scan.scanner import Scanner
 from support import DATA
 
@@ -79,7 +80,7 @@ def log(tmp_path):
 def findings_of(blocks):
     scanner = Scanner()
     scanner.scan("log", (block.decode() for block in blocks))
-    return findings_in(scanner.job())
+    return candidates_in(scanner.job())
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -94,7 +95,7 @@ def test_every_form_reads_alike(form, log):
 
 @pytest.mark.parametrize("separator", [" ", "", "\r", "\\n"])
 def test_a_log_on_one_line(separator):
-    [finding] = causes_in(separator.join(LINES))
+    [finding] = failures_in(separator.join(LINES))
     assert (finding.code, finding.nodes) == ("ifname.unreachable", ["gpu2"])
 
 
@@ -111,7 +112,7 @@ def test_a_log_on_one_line(separator):
     ],
 )
 def test_who_wrote_the_line(text, node):
-    assert causes_in(text)[0].nodes == ([node] if node else [])
+    assert failures_in(text)[0].nodes == ([node] if node else [])
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from preflight.explain import causes_in
+from support.job_logs import failures_in
 from support.job_logs import (
     CHATTER,
     LAUNCHER,
@@ -277,7 +277,7 @@ def test_the_confirming_command(lines, arguments):
 @given(st.text("-$`;'\"(){}\x1b\u202e\xe9/a1. ", max_size=8))
 def test_odd_names_never_become_options_shell_code_or_escapes(name):
     lines = [info(name, f"NCCL_SOCKET_IFNAME set to {name}"), f"MASTER_ADDR={name}", NO_STORE.format(name, 6000)]
-    findings = causes_in("\n".join([*lines, f"Unable to find address for: {name}", cannot_connect(name, name)]))
+    findings = failures_in("\n".join([*lines, f"Unable to find address for: {name}", cannot_connect(name, name)]))
     assert findings
     for finding in findings:
         values = shlex.split(finding.confirm)[3::2]

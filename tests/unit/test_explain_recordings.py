@@ -2,7 +2,7 @@
 
 import pytest
 
-from preflight.explain import explain
+from preflight.report.explanation import explain
 from support import DATA
 from support.job_logs import report_on
 

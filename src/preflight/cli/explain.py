@@ -21,7 +21,7 @@ def explain(logs: tuple[str, ...], format_name: str) -> int:
     Exits with 1 when the logs show a failure or stop inside the start-up, and with 0 when they do not.
     """
     from preflight.cli.output import show
-    from preflight.explain import explain as explain_logs
+    from preflight.report.explanation import explain as explain_logs
 
     if "-" in logs and sys.stdin is not None and sys.stdin.isatty():
         click.echo("Paste the log, then press Ctrl-D.", err=True)

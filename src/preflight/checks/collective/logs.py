@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
+from preflight.causes import fill
 from preflight.model.collective import Attempt, TaskResult
 from preflight.text import size
 
@@ -42,8 +43,9 @@ def _cause_in(text: str, address_space: int | None) -> LoggedCause | None:
     from preflight.explain import causes_in  # its signatures are slow to load, and a healthy run needs none
 
     for found in causes_in(text)[:1]:
-        if found.code.startswith(_LOCAL_CAUSES) and found.confidence != "possible":
-            return LoggedCause(found.code, found.summary, found.fix)
+        if found.cause.code.name.startswith(_LOCAL_CAUSES) and found.confidence != "possible":
+            fix = "\n".join(fill(fix.text, found.values) for fix in found.cause.fixes("unknown"))
+            return LoggedCause(found.cause.code.name, fill(found.cause.summary, found.values), fix)
     return None
 
 

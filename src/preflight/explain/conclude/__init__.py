@@ -1,1 +1,1 @@
-"""Step 5: choose among the diagnoses, and build the findings."""
+"""Step 5: choose among the diagnoses, and merge them into candidates."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from preflight.explain.conclude.findings import build_findings
+from preflight.explain.conclude.merge import likeliest, merge
 from preflight.explain.diagnose import inconclusive, program
 from preflight.explain.diagnose.connections import guess_from_interfaces
 from preflight.explain.diagnose.diagnosis import Diagnosis
@@ -27,25 +27,25 @@ from preflight.explain.outcome import (
 )
 from preflight.explain.scan.lines import Line
 from preflight.explain.signatures.topics import Topic
-from preflight.model.report import Finding
+from preflight.explain.candidate import Candidate
 
 
-def findings_in(job: Job) -> list[Finding]:
-    """Return the findings of a job: worst first, then likeliest, then earliest."""
+def candidates_in(job: Job) -> list[Candidate]:
+    """Return the candidate causes of a job: worst first, then likeliest, then earliest."""
     outcome = sort_errors(job)
     if outcome.failures:
         return _explain_failure(outcome.failures, job)
     if final_report := reported([line for line in reported_failures(job) if stopped_at(line, job)], "certain"):
-        return build_findings(final_report, "fail", job)
+        return merge(final_report, "fail", job)
     if step := stalled_start(job):
         return _explain_hang(step, outcome.unresolved, job)
     if job.first(Topic.PROMISES_OUTPUT) and (step := last_step_before_silence(job)):
         diagnoses = differences(job) or diagnose(outcome.unresolved, job) or [inconclusive.silence_after(step, job)]
-        return build_findings(diagnoses, "fail", job)
+        return merge(diagnoses, "fail", job)
     return _warn_or_inform(outcome, job)
 
 
-def _explain_failure(failures: list[Line], job: Job) -> list[Finding]:
+def _explain_failure(failures: list[Line], job: Job) -> list[Candidate]:
     """Try the kinds of explanation from the strongest to the weakest."""
     diagnoses = _first_of_each_process(diagnose(failures, job))
     diagnoses += filter(None, [own_name_unknown(job), known_bug(job, failures)])
@@ -55,27 +55,27 @@ def _explain_failure(failures: list[Line], job: Job) -> list[Finding]:
         codes = {diagnosis.cause.code for diagnosis in causes}
         confirming = [difference for difference in differing if difference.cause.code in codes]
         aside = [difference for difference in differing if difference.cause.code not in codes]
-        return build_findings(causes + confirming, "fail", job) + build_findings(aside, "warn", job)
+        return merge(causes + confirming, "fail", job) + merge(aside, "warn", job)
 
     if line := program.first_process_failure(failures):
         own = program.process_failure(line, job)
-        return build_findings([own], "fail", job) + build_findings(differing, "warn", job)
+        return merge([own], "fail", job) + merge(differing, "warn", job)
 
     if earlier_report := reported(reported_failures(job), "certain" if job.first(Topic.JOB_NOT_STARTED) else "likely"):
-        return build_findings(earlier_report, "fail", job)
+        return merge(earlier_report, "fail", job)
 
     if differing:
         symptom = diagnoses[0].line if diagnoses else failures[0]
-        return build_findings([replace(one, support=[*one.support, symptom]) for one in differing], "fail", job)
+        return merge([replace(one, support=[*one.support, symptom]) for one in differing], "fail", job)
 
     # Ranks also fall out of step when the network fails, so they are compared only where no line blames it.
     is_only_collectives = all(one.line.topic in (Topic.TIMEOUT, Topic.SIZES_DIFFER) for one in diagnoses)
     if is_only_collectives and (rank := odd_rank(job)):
-        return build_findings([rank], "fail", job)
+        return merge([rank], "fail", job)
 
     # What is left are views of one event, and a timeout says least about it.
     specific = [diagnosis for diagnosis in diagnoses if diagnosis.line.topic is not Topic.TIMEOUT]
-    return build_findings(specific or diagnoses or [_explain_symptoms(failures, job)], "fail", job)[:1]
+    return likeliest(merge(specific or diagnoses or [_explain_symptoms(failures, job)], "fail", job))
 
 
 def _explain_symptoms(failures: list[Line], job: Job) -> Diagnosis:
@@ -90,12 +90,12 @@ def _explain_symptoms(failures: list[Line], job: Job) -> Diagnosis:
     return inconclusive.failed_without_cause(failures, job)
 
 
-def _explain_hang(step: Line, errors: list[Line], job: Job) -> list[Finding]:
+def _explain_hang(step: Line, errors: list[Line], job: Job) -> list[Candidate]:
     diagnoses = differences(job) or diagnose(errors, job) or reported(reported_failures(job), "likely")
-    return build_findings(diagnoses or [inconclusive.hang_in_start(step, job)], "fail", job)
+    return merge(diagnoses or [inconclusive.hang_in_start(step, job)], "fail", job)
 
 
-def _warn_or_inform(outcome: Outcome, job: Job) -> list[Finding]:
+def _warn_or_inform(outcome: Outcome, job: Job) -> list[Candidate]:
     """Warn of errors whose end the log does not show, and mention those that the job survived."""
     doubts = [*diagnose(outcome.unresolved, job), *differences(job), *reported(reported_failures(job), "possible")]
     if outcome.unresolved and not doubts:
@@ -104,12 +104,9 @@ def _warn_or_inform(outcome: Outcome, job: Job) -> list[Finding]:
         doubts = [inconclusive.hang_in_start(start, job)]
     if not doubts and (step := last_step_before_silence(job)):
         doubts = [inconclusive.silence_after(step, job)]
-    warnings = build_findings(doubts, "warn", job)
-    return warnings + [
-        replace(finding, summary=f"The job went on after this: {finding.summary}")
-        for finding in build_findings(diagnose(outcome.survived, job), "info", job)
-        if finding.code not in {warning.code for warning in warnings}
-    ]
+    warnings = merge(doubts, "warn", job)
+    warned = {warning.cause.code.name for warning in warnings}
+    return warnings + merge([one for one in diagnose(outcome.survived, job) if one.cause.code not in warned], "info", job)
 
 
 def _first_of_each_process(diagnoses: list[Diagnosis]) -> list[Diagnosis]:

@@ -17,6 +17,7 @@ class Diagnosis:
     line: Line
     nodes: Sequence[str] = ()  # where something must change
     support: Sequence[Line] = ()  # other lines that bear it out
+    alternatives: Sequence[Cause] = ()  # what else the line can mean, likeliest first
 
 
 def blame_writer(cause: Cause, line: Line, *support: Line) -> Diagnosis:

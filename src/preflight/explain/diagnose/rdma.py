@@ -51,7 +51,7 @@ def registration(line: Line, job: Job) -> Diagnosis:
     """Blame the memlock limit, unless the log shows that it is unlimited."""
     if unlimited := job.first(Topic.MEMLOCK_UNLIMITED):
         return blame_writer(_NOT_MEMLOCK, line, unlimited)
-    return blame_writer(_MEMLOCK_LOW, line)
+    return Diagnosis(_MEMLOCK_LOW, line, [line.node], alternatives=[_NOT_MEMLOCK])
 
 
 def queue_pair(line: Line, job: Job) -> Diagnosis:

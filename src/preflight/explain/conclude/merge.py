@@ -1,46 +1,71 @@
-"""Merge the diagnoses that share a code into one finding."""
+"""Merge the diagnoses that share a code into one candidate."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from itertools import takewhile
 from typing import get_args
 
+from preflight.causes import CODES, Action, Cause, Fix
+from preflight.explain.candidate import Candidate
 from preflight.explain.conclude.confirm import confirm_command
 from preflight.explain.diagnose.diagnosis import Diagnosis
 from preflight.explain.job import Job
 from preflight.explain.signatures.signature import Confidence
 from preflight.explain.signatures.topics import Topic
-from preflight.model.report import Finding, Severity
+from preflight.model.report import Severity
 from preflight.redaction import hide, secret_values
 
 _MOST_QUOTES = 6
 
 
-def build_findings(diagnoses: Iterable[Diagnosis], severity: Severity, job: Job) -> list[Finding]:
-    """Return one finding for each code: likeliest first, then earliest."""
+def merge(diagnoses: Iterable[Diagnosis], severity: Severity, job: Job) -> list[Candidate]:
+    """Return one candidate for each code: likeliest first, then earliest."""
     confidences = get_args(Confidence)
     by_code: dict[str, list[Diagnosis]] = {}
     for diagnosis in sorted(diagnoses, key=lambda one: (confidences.index(one.cause.confidence), one.line.order)):
         by_code.setdefault(diagnosis.cause.code, []).append(diagnosis)
-    return [_finding(alike, severity, job) for alike in by_code.values()]
+    return [candidate for alike in by_code.values() for candidate in _candidates(alike, severity, job)]
 
 
-def _finding(diagnoses: list[Diagnosis], severity: Severity, job: Job) -> Finding:
+def likeliest(candidates: list[Candidate]) -> list[Candidate]:
+    """Return the first candidate, with its alternatives."""
+    return [candidates[0], *takewhile(lambda candidate: candidate.is_alternative, candidates[1:])]
+
+
+def _candidates(diagnoses: list[Diagnosis], severity: Severity, job: Job) -> list[Candidate]:
     cause = diagnoses[0].cause
     # A guess must not add nodes to a finding that other lines make sure.
     blamed = dict.fromkeys(node for one in diagnoses if one.cause.confidence == cause.confidence for node in one.nodes)
-    return Finding(
-        code=cause.code,
+    first = Candidate(
+        cause=_typed(cause.code, cause.action),
+        values={"summary": cause.summary, "fix": cause.fix},
+        confidence=cause.confidence,
         severity=severity,
         nodes=[node for node in dict.fromkeys([*job.nodes, *blamed]) if node and node in blamed],
-        summary=cause.summary,
         evidence=_quotes(diagnoses, job),
-        fix=cause.fix,
-        confidence=cause.confidence,
         confirm=confirm_command(diagnoses, job),
-        action=cause.action if severity != "info" else None,
     )
+    others = [
+        replace(
+            first,
+            cause=_typed(other.code, other.action),
+            values={"summary": other.summary, "fix": other.fix},
+            confidence="possible",
+            is_alternative=True,
+        )
+        for other in diagnoses[0].alternatives
+    ]
+    return [first, *others]
+
+
+@cache
+def _typed(code: str, action: Action | None) -> Cause:
+    """TRANSITIONAL: the signatures will name the constants of causes/."""
+    return Cause(CODES[code], "{summary}", action or CODES[code].action, Fix("{fix}"))
 
 
 def _quotes(diagnoses: list[Diagnosis], job: Job) -> list[str]:
