@@ -18,6 +18,8 @@ from hypothesis import strategies as st
 from preflight.errors import InputError
 from support.job_logs import failures_in
 from preflight.report.explanation import explain
+from preflight.advice.findings import findings_from
+from preflight.checks.logs import faults_from
 from preflight.explain.conclude.choose import candidates_in
 from preflight.explain.scan.scanner import Scanner
 from support import DATA
@@ -80,7 +82,7 @@ def log(tmp_path):
 def findings_of(blocks):
     scanner = Scanner()
     scanner.scan("log", (block.decode() for block in blocks))
-    return candidates_in(scanner.job())
+    return findings_from(faults_from(candidates_in(scanner.job())), {})
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -50,6 +50,13 @@ def _fix_lines(faults: list[Fault], count: int, places: Mapping[str, Place]) -> 
         yield f"On {brief(others)}, do the same with {'its' if len(others) == 1 else 'their'} own names."
 
 
+def _alternative_lines(fault: Fault, count: int) -> Iterator[str]:
+    if fault.alternatives:
+        yield "If that is not the cause, these fit the log too:"
+    for cause in fault.alternatives:
+        yield f"- {cause.code.name}: {fill(cause.summary, fault.values, count)}"
+
+
 def _settings_sentence(settings_fixes: list[SettingsFix], recommended: Recommendation) -> str:
     """Say which of the recommended settings remove a finding, and at what cost."""
     names = dict.fromkeys(
@@ -83,14 +90,18 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
     further = list(dict.fromkeys(line for fault in faults for line in fault.evidence))
     evidence = shorten(details, _NODE_LINES) + shorten(further)
     number = len(nodes) or 1
+    summary = fill(first.summary, first.values, number) if first.cause else _agreeing(first.summary, number)
+    if first.confidence and first.severity == "info":
+        summary = f"The job went on after this: {summary}"
+    fix = [_agreeing(first.fix, number), *_fix_lines(faults, number, places), *_alternative_lines(first, number)]
     return Finding(
         code=first.code,
         severity=first.severity,
         nodes=nodes,
-        summary=fill(first.summary, first.values, number) if first.cause else _agreeing(first.summary, number),
+        summary=summary,
         evidence=evidence,
         all_evidence=shorten(details + further, _ALL_EVIDENCE_LINES) if evidence != details + further else [],
-        fix="\n".join(filter(None, [_agreeing(first.fix, number), *_fix_lines(faults, number, places)])),
+        fix="\n".join(filter(None, fix)),
         job_error="" if first.confidence else first.job_error,  # a log's own line is in the evidence
         confidence=first.confidence,
         confirm=first.confirm,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from preflight.causes import Action, Cause, Column
@@ -54,6 +54,7 @@ class Fault:
     predicts: Backend | None = None  # it rests on a model, which a passing all_reduce of this backend refutes
     confidence: Confidence | None = None  # only where nothing but a log shows it
     confirm: str = ""  # a command that would confirm what a log shows
+    alternatives: Sequence[Cause] = ()  # the other causes that fit the same lines of a log
     # TRANSITIONAL: a fault with a cause takes all of these from it.
     code: str = ""
     summary: str = ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from preflight.checks.fault import Fault
 from preflight.explain import Candidate
@@ -10,10 +11,17 @@ from preflight.explain import Candidate
 
 def faults_from(candidates: Iterable[Candidate]) -> list[Fault]:
     """Return a fault for the likeliest reading of each error, where no facts of a node can choose."""
-    return [_fault(candidate) for candidate in candidates if not candidate.is_alternative]
+    faults: list[Fault] = []
+    for candidate in candidates:
+        if candidate.is_alternative and faults:
+            faults[-1] = replace(faults[-1], alternatives=[*faults[-1].alternatives, candidate.cause])
+        else:
+            faults.append(fault_from(candidate))
+    return faults
 
 
-def _fault(candidate: Candidate) -> Fault:
+def fault_from(candidate: Candidate) -> Fault:
+    """Return the fault that one candidate stands for."""
     return Fault(
         cause=candidate.cause,
         values=candidate.values,
