@@ -3,8 +3,8 @@
 import shlex
 import sys
 
-from preflight.report.explanation import explain
 from preflight.model.nccl.log import read_choices
+from preflight.report.explanation import explain
 from support.lab import Nic, wait_until
 
 JOB = """

@@ -15,14 +15,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from preflight.errors import InputError
-from support.job_logs import failures_in
-from preflight.report.explanation import explain
 from preflight.advice.findings import findings_from
 from preflight.checks.logs import faults_from
+from preflight.errors import InputError
 from preflight.explain.conclude.choose import candidates_in
 from preflight.explain.scan.scanner import Scanner
+from preflight.report.explanation import explain
 from support import DATA
+from support.job_logs import failures_in
 
 LINES = [
     "gpu2:70:70 [0] NCCL INFO Bootstrap : Using virbr0:192.168.122.1<0>",

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.job_logs import failures_in
 from support.job_logs import (
     CHATTER,
     LAUNCHER,
@@ -15,6 +14,7 @@ from support.job_logs import (
     TRAINING,
     cannot_connect,
     causes,
+    failures_in,
     info,
     only,
     report_on,

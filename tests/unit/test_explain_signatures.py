@@ -22,7 +22,9 @@ def test_example(name, code, line):
     scanner.scan("log", [re.sub(r"^INFO ", "gpu1:8:9 [0] NCCL INFO ", line)])
     job = scanner.job()
     assert name in {line.signature.name for line in job.lines}
-    assert [one.cause.code.name for one in candidates_in(job) if not one.is_alternative] == ([] if code == "-" else [code])
+    assert [one.cause.code.name for one in candidates_in(job) if not one.is_alternative] == (
+        [] if code == "-" else [code]
+    )
 
 
 def test_every_signature_has_its_own_name_and_an_example():

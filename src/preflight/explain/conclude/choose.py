@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from preflight.explain.candidate import Candidate
 from preflight.explain.conclude.merge import likeliest, merge
 from preflight.explain.diagnose import inconclusive, program
 from preflight.explain.diagnose.connections import guess_from_interfaces
@@ -27,7 +28,6 @@ from preflight.explain.outcome import (
 )
 from preflight.explain.scan.lines import Line
 from preflight.explain.signatures.topics import Topic
-from preflight.explain.candidate import Candidate
 
 
 def candidates_in(job: Job) -> list[Candidate]:
@@ -106,7 +106,9 @@ def _warn_or_inform(outcome: Outcome, job: Job) -> list[Candidate]:
         doubts = [inconclusive.silence_after(step, job)]
     warnings = merge(doubts, "warn", job)
     warned = {warning.cause.code.name for warning in warnings}
-    return warnings + merge([one for one in diagnose(outcome.survived, job) if one.cause.code not in warned], "info", job)
+    return warnings + merge(
+        [one for one in diagnose(outcome.survived, job) if one.cause.code not in warned], "info", job
+    )
 
 
 def _first_of_each_process(diagnoses: list[Diagnosis]) -> list[Diagnosis]:
