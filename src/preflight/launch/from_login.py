@@ -11,7 +11,7 @@ from functools import partial
 
 from preflight.advice.assess import Assessment
 from preflight.errors import InputError
-from preflight.explain import causes_in
+from preflight.explain import read_text
 from preflight.hosts import HostList, brief
 from preflight.launch import start
 from preflight.launch.job import Failure, Job, Start
@@ -19,6 +19,7 @@ from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.model import calls
 from preflight.model.report import SCHEMA, Report, verdict_of
 from preflight.options import Options
+from preflight.report.explanation import findings_in
 from preflight.survey.cluster import Cluster, Progress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
@@ -40,7 +41,7 @@ class Ending:
 
     def explanation(self) -> Report | None:
         """Return what `explain` reads in the output, if it finds a cause there."""
-        findings = [finding for finding in causes_in(self.output) if finding.code != "log.inconclusive"]
+        findings = [finding for finding in findings_in(read_text(self.output)) if finding.code != "log.inconclusive"]
         if verdict_of(findings) != "fail":
             return None
         return Report(SCHEMA, "fail", [], findings, None, [], command="explain", version=__version__)
