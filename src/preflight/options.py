@@ -86,6 +86,11 @@ class Options:
     import_timeout: Seconds = 180.0  # torch is gigabytes, often on a network file system
     collective_timeout: Seconds = 60.0
 
+    # Only for a job that `run` starts
+    disconnect_timeout: Seconds = 900.0
+    node_timeout: Seconds = 300.0  # as Slurm's SlurmdTimeout
+    stop_timeout: Seconds = 30.0  # as Slurm's KillWait
+
     # Only for a sweep
     sweep: bool = False
     all_pairs: bool = False

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from preflight.cli import output
-from preflight.cli.flags import CLUSTER, REPORT, SWEEP, GroupedCommand, with_flags
+from preflight.cli.flags import CLUSTER, REPORT, RUNNING_JOB, SWEEP, GroupedCommand, with_flags
 from preflight.errors import INTERRUPTED, InputError
 from preflight.options import Options
 from preflight.text import printable
@@ -151,7 +151,7 @@ def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **
 
 
 @click.command(cls=TakesCommand)
-@with_flags(*CLUSTER, *REPORT)
+@with_flags(*CLUSTER, *REPORT, *RUNNING_JOB)
 def run(command: Sequence[str], **flags: Any) -> int:
     """Check that a job would start, and verify settings that work.
 

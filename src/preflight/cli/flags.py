@@ -151,6 +151,12 @@ REPORT = [
     format_flag("What to print."),
     _flag("--strict", "Exit with 1 on warnings too.", is_flag=True),
 ]
+RUNNING_JOB = _under(
+    "While COMMAND runs",
+    _timeout("disconnect", "How long the job goes on without this machine."),
+    _timeout("node", "How long the job goes on with a node that nobody can reach."),
+    _timeout("stop", "Between SIGTERM and SIGKILL, when the job is ended."),
+)
 SWEEP = _under(
     "Measuring the links",
     _flag("--all-pairs", "Measure every pair, and not a few partners for each node.", is_flag=True),
