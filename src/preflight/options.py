@@ -57,6 +57,7 @@ class Options:
     backend: Literal["auto", "nccl", "gloo", "none"] = "auto"
     gpus: Count | None = None
     use_busy_gpus: bool = False
+    allow_slower: bool = False
 
     framework: Sequence[Literal["vllm", "sglang", "ray", "deepspeed", "accelerate"]] = ()
     require_path: Sequence[Line] = ()

@@ -22,7 +22,8 @@ def test_equal_rails_are_all_recommended():
 def test_a_setting_that_picks_the_slow_network_warns():
     report = second_network(gbps=100).run(env={"NCCL_SOCKET_IFNAME": "eth0"})
     assert alarms(report) == [("ifname.slow", "n1 n2 n3 n4")]
-    assert report.recommendation.env["NCCL_SOCKET_IFNAME"] == "eth1"
+    assert (report.recommendation.env["NCCL_SOCKET_IFNAME"], report.findings[0].mended) == ("eth0", False)
+    assert "eth1" in " ".join([report.findings[0].fix, *report.findings[0].evidence])
 
 
 def test_more_nodes_outrank_more_speed_and_an_unused_fault_is_information():

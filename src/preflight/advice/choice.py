@@ -11,6 +11,7 @@ from preflight.model.addresses import is_link_local, is_loopback
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.network import Endpoint, first_addresses
 from preflight.model.settings import NCCL_FAMILY
+from preflight.model.speeds import sampled_gbps
 from preflight.model.throughput import Transfer
 from preflight.model.topology import Network, Topology
 
@@ -42,7 +43,7 @@ def _leaves_by_own_interface(network: Network) -> bool:
 
 def nominal_speed(network: Network, jobs: Jobs) -> int:
     speeds = Counter(jobs[node].info.link(e.interface).speed_mbps for node, e in network.members.items())
-    return max(speeds, key=speeds.__getitem__, default=0)
+    return max(filter(None, speeds), key=speeds.__getitem__, default=0)  # a link that is down has no speed
 
 
 def fits_family(job: NodeJob, endpoint: Endpoint) -> bool:
@@ -116,17 +117,12 @@ def speed_samples(candidates: CandidateNetworks, jobs: Jobs, idle: Collection[st
     return [sample_round(network, nodes) for network in candidates.networks]
 
 
-def sampled_gbps(network: Network, samples: list[Transfer]) -> float | None:
-    """Return the best sample, as noise only ever makes one slower."""
-    own = (s.result.gbps for s in samples if network.members.get(s.target.node) == s.target and not s.result.error)
-    return max(own, default=None)
-
-
 def fastest(candidates: CandidateNetworks, jobs: Jobs, samples: list[Transfer]) -> list[Network]:
     """Return the fastest network, with its equals. Nominal speed separates links that are all faster than the probe."""
     speeds = {network: speed for network in candidates.networks if (speed := sampled_gbps(network, samples))}
-    if not speeds:
-        return candidates.networks[:1]
+    if not speeds:  # so nothing speaks against any that the job uses
+        used = [n for n in candidates.networks if all(n.members[x] in jobs[x].needed for x in candidates.nodes)]
+        return used or candidates.networks[:1]
     quick = [network for network, speed in speeds.items() if speed >= _EQUAL_SHARE * max(speeds.values())]
     nominal = {network: nominal_speed(network, jobs) for network in quick}
     rails = [network for network in quick if nominal[network] == max(nominal.values())]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from preflight.advice.choice import fits_family, rdma_carries_data, sampled_gbps
+from preflight.advice.choice import fits_family, rdma_carries_data, selectable
 from preflight.checks.fault import SettingsFix, removal
+from preflight.checks.network.interfaces import broken_endpoints
 from preflight.checks.view import ClusterView
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.nccl import selection
@@ -36,11 +37,27 @@ def _nccl_values(jobs: Jobs, wanted: Mapping[str, list[Endpoint]], families: Map
     return {node: "=" + ",".join(e.interface for e in endpoints) for node, endpoints in wanted.items()}
 
 
-def _keeps_working(job: NodeJob, chosen: list[Endpoint], topology: Topology, nodes: set[str], rdma: bool) -> bool:
-    if len(job.env.get(NCCL_IFNAME, "")) < 2 or not job.sockets:
-        return False
-    # With RDMA any network that works is good enough to bootstrap.
-    return all(topology.works(e, nodes) for e in job.sockets) if rdma else set(job.sockets) == set(chosen)
+def _beside_working_choices(
+    view: ClusterView, nodes: list[str], own: Mapping[str, list[Endpoint]]
+) -> tuple[set[str], dict[str, list[Endpoint]]]:
+    """Return the nodes whose `own` choice of endpoints is kept, and for the rest those on the same networks.
+
+    No choice is kept unless all the nodes can work with it.
+    """
+    together, broken = set(nodes), broken_endpoints(view) if own else set()
+
+    def works(endpoint: Endpoint) -> bool:
+        return endpoint not in broken and view.topology.works(endpoint, together)
+
+    kept = {node: endpoints for node, endpoints in own.items() if endpoints and all(map(works, endpoints))}
+    if len({":" in endpoints[0].ip for endpoints in kept.values()}) != 1:  # mixed families do not work together
+        return set(), {}
+    networks = [view.topology.network_of[endpoint] for endpoint in next(iter(kept.values()))]
+    rest = {node: [n.members[node] for n in networks if node in n.members] for node in nodes if node not in kept}
+    allowed = selectable(view.jobs) if rest else set()
+    if all(len(found) == len(networks) and all(e in allowed and works(e) for e in found) for found in rest.values()):
+        return set(kept), rest
+    return set(), {}
 
 
 def _gloo_value(job: NodeJob, chosen: Endpoint, topology: Topology, nodes: set[str]) -> str:
@@ -52,26 +69,48 @@ def _gloo_value(job: NodeJob, chosen: Endpoint, topology: Topology, nodes: set[s
     return chosen.interface if len(chosen.interface) > 1 else f"{chosen.interface},"  # one letter counts as unset
 
 
-def _interface_settings(view: ClusterView, nodes: list[str]) -> tuple[dict[str, str], SettingsFix]:
-    """Return NCCL_SOCKET_IFNAME for each node, and the change to NCCL_SOCKET_FAMILY that it needs, if any."""
+def _gloo_values(view: ClusterView, nodes: list[str]) -> dict[str, str]:
+    """Return GLOO_SOCKET_IFNAME for each node."""
     jobs, together = view.jobs, set(nodes)
+    own = {node: jobs[node].gloo_endpoints for node in nodes if jobs[node].gloo.by_name and not jobs[node].gloo.unknown}
+    kept, rest = _beside_working_choices(view, nodes, own)
+    return {node: jobs[node].env[GLOO_IFNAME] for node in kept} | {
+        node: ",".join(_gloo_value(jobs[node], endpoint, view.topology, together) for endpoint in endpoints)
+        for node, endpoints in (rest if kept else {node: view.chosen[node][:1] for node in nodes}).items()
+    }
+
+
+def _interface_settings(view: ClusterView, nodes: list[str], keeps_rdma: bool) -> tuple[dict[str, str], SettingsFix]:
+    """Return NCCL_SOCKET_IFNAME for each node, and the change to NCCL_SOCKET_FAMILY that it needs, if any."""
+    jobs = view.jobs
     families = {node: jobs[node].env.get(NCCL_FAMILY, "") for node in nodes}
+    own = {
+        node: jobs[node].needed if keeps_rdma else jobs[node].sockets
+        for node in nodes
+        if len(jobs[node].env.get(NCCL_IFNAME, "")) > 1
+    }
+    kept, rest = _beside_working_choices(view, nodes, own)
+    if kept and all(fits_family(jobs[node], endpoints[0]) for node, endpoints in rest.items()):
+        return _nccl_values(jobs, rest, families) | {node: jobs[node].env[NCCL_IFNAME] for node in kept}, SettingsFix()
     wanted = {node: view.chosen[node] for node in nodes}
-    if not all(fits_family(jobs[node], wanted[node][0]) for node in nodes):
-        return _nccl_values(jobs, wanted, dict.fromkeys(nodes, "")), removal(
-            jobs, NCCL_FAMILY, "AF_UNSPEC"
-        ) or SettingsFix()
-    any_will_do = rdma_carries_data(jobs, nodes) or sampled_gbps(view.main, view.observations.samples) is None
-    if all(_keeps_working(jobs[node], wanted[node], view.topology, together, any_will_do) for node in nodes):
-        return {node: jobs[node].env[NCCL_IFNAME] for node in nodes}, SettingsFix()
-    return _nccl_values(jobs, wanted, families), SettingsFix()
+    if all(fits_family(jobs[node], wanted[node][0]) for node in nodes):
+        return _nccl_values(jobs, wanted, families), SettingsFix()
+    any_family = removal(jobs, NCCL_FAMILY, "AF_UNSPEC") or SettingsFix()
+    return _nccl_values(jobs, wanted, dict.fromkeys(nodes, "")), any_family
+
+
+def secret_settings(view: ClusterView) -> list[str]:
+    """Return the user's settings that the checks ran with and that no report may show."""
+    job_env = view.observations.options.job_env
+    return [name for name, value in job_env.items() if is_setting(name) and holds_secret(name, value)]
 
 
 def settings_for(view: ClusterView, nodes: list[str], settings_fixes: list[SettingsFix]) -> Settings:
-    """Return the chosen interfaces, the variables that the user passed on, and the remedies, for these nodes."""
+    """Return the chosen interfaces, the variables that the user passed on, and the fixes, for these nodes."""
     if not nodes:
         return Settings()
-    nccl, family = _interface_settings(view, nodes)
+    keeps_rdma = rdma_carries_data(view.jobs, nodes) and not any(settings_fix.cost for settings_fix in settings_fixes)
+    nccl, family = _interface_settings(view, nodes, keeps_rdma)
     settings_fixes = [family, *settings_fixes]
     unset = list(dict.fromkeys(name for settings_fix in settings_fixes for name in settings_fix.unset))
     passed_on = {
@@ -80,10 +119,8 @@ def settings_for(view: ClusterView, nodes: list[str], settings_fixes: list[Setti
         if is_setting(name) and name not in (*unset, NCCL_IFNAME, GLOO_IFNAME) and not holds_secret(name, value)
     }
     shared = passed_on | {name: value for settings_fix in settings_fixes for name, value in settings_fix.env.items()}
-    env, together = {}, set(nodes)
-    for node in nodes:
-        gloo = _gloo_value(view.jobs[node], view.chosen[node][0], view.topology, together)
-        env[node] = {NCCL_IFNAME: nccl[node], GLOO_IFNAME: gloo, **shared}
+    gloo, together = _gloo_values(view, nodes), set(nodes)
+    env = {node: {NCCL_IFNAME: nccl[node], GLOO_IFNAME: gloo[node], **shared} for node in nodes}
     for settings_fix in settings_fixes:
         for node in settings_fix.node_env.keys() & together:
             env[node].update(settings_fix.node_env[node])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from preflight.cli import output
-from preflight.cli.flags import CLUSTER, REPORT, RUNNING_JOB, SWEEP, GroupedCommand, with_flags
+from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, RUNNING_JOB, STRICT, SWEEP, GroupedCommand, with_flags
 from preflight.errors import INTERRUPTED, InputError
 from preflight.options import Options
 from preflight.text import printable
@@ -54,19 +53,15 @@ def options_from(flags: dict[str, Any]) -> Options:
     return Options(**{**flags, "env": dict(assignment.split("=", 1) for assignment in flags["env"])})
 
 
-def _previous_sweep(named: str | None, files: output.Destinations) -> str | None:
-    """Return the report of the last sweep: the one that is named, or else one that this sweep will replace."""
+def _previous_sweep(options: Options, hosts: HostList, files: output.Destinations) -> str | None:
+    """Return the report of the last sweep: the one that is named, or else one beside those that this sweep writes."""
+    from preflight.report.previous import last_whole_sweep
     from preflight.saved import load_report
 
-    if named:
-        load_report(named)
-        return named
-    for path in files.reports:
-        if path.lower().endswith(".json") and os.path.isfile(path):
-            with suppress(InputError):
-                load_report(path)
-                return path
-    return None
+    if options.previous:
+        load_report(options.previous)
+        return options.previous
+    return last_whole_sweep(files.reports, options.name or "", {host.name for host in hosts.hosts})
 
 
 @dataclass(frozen=True)
@@ -85,7 +80,7 @@ class _Inputs:
         hosts = load_hosts(source, exclude)
         files.check(inputs=[*filter(None, [source]), *exclude])
         if options.sweep:
-            options = replace(options, previous=_previous_sweep(options.previous, files))
+            options = replace(options, previous=_previous_sweep(options, hosts, files))
         if ask_pass:
             options = replace(options, password=click.prompt("SSH password or passphrase", hide_input=True, err=True))
         return cls(hosts, options, files)
@@ -151,7 +146,7 @@ def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **
 
 
 @click.command(cls=TakesCommand)
-@with_flags(*CLUSTER, *REPORT, *RUNNING_JOB)
+@with_flags(*CLUSTER, *REPORT, ALLOW_SLOWER, *RUNNING_JOB)
 def run(command: Sequence[str], **flags: Any) -> int:
     """Check that a job would start, and verify settings that work.
 
@@ -175,14 +170,16 @@ def sweep(**flags: Any) -> int:
     return _check_and_show(sweep=True, **flags)
 
 
-def _settings_lines(report: Report, format_name: str) -> list[str]:
-    """Return the settings, or nothing where they do not make all the nodes work or the format cannot hold them."""
+def _settings_lines(report: Report, format_name: str, strict: bool, allow_slower: bool) -> list[str]:
+    """Return the settings, or nothing where a job may not start with them or the format cannot hold them."""
+    from preflight.launch.start import settings_obstacle
     from preflight.render.dotenv import dotenv_lines, dotenv_obstacle
     from preflight.render.shell import paste_lines
-    from preflight.report.outcome import fixes_everything
 
-    if not (report.recommendation and fixes_everything(report)):
+    if reason := settings_obstacle(report, strict, allow_slower):
+        say(f"No settings were printed: {reason}.")
         return []
+    assert report.recommendation
     if format_name == "dotenv":
         lines, obstacle = dotenv_lines(report.recommendation), dotenv_obstacle(report.recommendation)
     else:
@@ -191,8 +188,11 @@ def _settings_lines(report: Report, format_name: str) -> list[str]:
     if obstacle:
         say(f"No settings were printed: {obstacle}. preflight gate and run -- COMMAND give each node its own.")
         return []
-    say(*report.recommendation.costs)
-    if report.verdict == "fail":
+    if hidden := report.recommendation.hidden_env:
+        say(f"The checks also ran with {', '.join(hidden)}. Set that yourself, since a secret is never printed.")
+    if report.recommendation.costs:
+        say(*report.recommendation.costs, "The settings are printed, since --allow-slower is given.")
+    elif report.verdict == "fail":
         say("The printed settings fix every failure.")
     elif report.verdict == "warn":
         say("There are only warnings, so the settings are printed.")
@@ -208,25 +208,27 @@ def _settings_lines(report: Report, format_name: str) -> list[str]:
     show_default=True,
     help="dotenv is for .deepspeed_env and docker --env-file.",
 )
-@with_flags(*CLUSTER)
-def env(format_name: str, **flags: Any) -> int:
+@with_flags(*CLUSTER, STRICT, ALLOW_SLOWER)
+def env(format_name: str, strict: bool, **flags: Any) -> int:
     """Do what run does, and print only the settings.
 
     \b
     In a job script:
       eval "$(preflight env --hosts nodes.txt)" || exit
 
-    When no setting makes all the nodes work, it exits with 1, and prints false for the shell. The reasons go to stderr.
+    When no settings make all the nodes work at full speed, it exits with 1, and prints false for the shell. The
+    reasons go to stderr.
     """
 
     def explain_on_stderr(report: Report) -> None:
-        if report.verdict != "pass":
+        if report.verdict != "pass" or (report.recommendation and report.recommendation.costs):
             output.show(report, "text", sys.stderr)
         elif report.collectives[0].status == "skipped" and flags["backend"] != "none":
             say(f"the all_reduce was skipped: {report.collectives[0].reason}")
 
-    report = _Inputs.read(flags).check(explain_on_stderr)
-    lines = _settings_lines(report, format_name)
+    inputs = _Inputs.read(flags)
+    report = inputs.check(explain_on_stderr)
+    lines = _settings_lines(report, format_name, strict, inputs.options.allow_slower)
     if lines:
         output.print_text("".join(f"{line}\n" for line in lines))
     elif format_name == "shell":

@@ -147,10 +147,9 @@ CLUSTER = [
         _timeout("collective", "For one all_reduce attempt."),
     ),
 ]
-REPORT = [
-    format_flag("What to print."),
-    _flag("--strict", "Exit with 1 on warnings too.", is_flag=True),
-]
+STRICT = _flag("--strict", "Exit with 1 on warnings too.", is_flag=True)
+REPORT = [format_flag("What to print."), STRICT]
+ALLOW_SLOWER = _flag("--allow-slower", "Apply settings that cost speed, such as a slower network.", is_flag=True)
 RUNNING_JOB = _under(
     "While COMMAND runs",
     _timeout("disconnect", "How long the job goes on without this machine."),
@@ -163,7 +162,7 @@ SWEEP = _under(
     _flag("--min-bandwidth", "Fail links below this many Gb/s.", "GBPS", type=float),
     _flag(
         "--previous",
-        "An earlier sweep, to see what its links did since. Default: the JSON report that --output replaces.",
+        "An earlier sweep, to see what its links did since. Default: the last whole one in the folder of --output.",
         "RUN.json",
         type=_FILE,
     ),

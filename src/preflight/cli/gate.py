@@ -14,7 +14,7 @@ import click
 
 from preflight.cli import output
 from preflight.cli.checks import TakesCommand, options_from, say
-from preflight.cli.flags import CLUSTER, REPORT, with_flags
+from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, with_flags
 from preflight.errors import InputError
 from preflight.text import printable
 
@@ -108,7 +108,7 @@ def _gate(
     metavar="SECONDS",
     help="For all nodes to arrive.",
 )
-@with_flags(*REPORT, *CLUSTER)
+@with_flags(*REPORT, ALLOW_SLOWER, *CLUSTER)
 def gate(**flags: Any) -> int:
     """Check the nodes from inside a job, with no SSH, and then become COMMAND.
 

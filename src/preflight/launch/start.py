@@ -2,24 +2,69 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from preflight.advice.assess import Assessment
+from preflight.hosts import brief, fold
 from preflight.model.report import Report
-from preflight.report.outcome import fixes_everything
+from preflight.redaction import hide_secrets_in
+from preflight.report.outcome import fixes_everything, unfixed_failures
+from preflight.text import quote
 
 NOT_STARTED = "The job was not started"
 
 
-def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: bool, fixed_port: bool) -> str:
-    """Return why COMMAND may not start, or nothing. `fixed_*` say what torchrun's own options name."""
+def _again(*flags: str) -> str:
+    """Return the command that the user typed, with more flags, as a line to paste."""
+    subcommand, rest = sys.argv[1:2], sys.argv[2:]
+    return hide_secrets_in("  " + " ".join(map(quote, ("preflight", *subcommand, *flags, *rest))))
+
+
+def _without(nodes: Sequence[str], report: Report) -> str:
+    if report.command == "gate":  # the scheduler chooses its nodes
+        return f"  sbatch {quote(f'--exclude={fold(nodes)}')} JOB_SCRIPT  # or the like in your scheduler"
+    return _again("--exclude", fold(nodes))
+
+
+def _ways_on(reason: str, ways: dict[str, str]) -> str:
+    """Return a reason and the commands that get past it. Like any reason, it lacks its last full stop."""
+    lines = [f"{reason}.", *(f"{purpose}:\n{command}" for purpose, command in ways.items())]
+    return "\n".join([*lines, "Or apply the fixes above, and run the same command again"])
+
+
+def _remaining_failures(report: Report) -> str:
+    codes = ", ".join(dict.fromkeys(f.code for f in report.findings if f.severity == "fail" and not f.mended))
+    reason, advice = f"no setting fixes {codes or 'the failures'}", report.recommendation
+    if not advice or unfixed_failures(report):
+        return f"{reason}.\nApply the fixes above, and then run this again:\n{_again()}\nIt checks all the nodes anew"
+    left_out = [*advice.exclude, *advice.exclude_to_keep_speed]
+    return _ways_on(reason, {f"To go on without {brief(left_out)}": _without(left_out, report)})
+
+
+def settings_obstacle(report: Report, strict: bool, allow_slower: bool) -> str:
+    """Return why the recommended settings may not be applied and what to type next, or nothing."""
     if report.interrupted:
         return "the run was stopped"
-    if not fixes_everything(report):
-        return "no settings make all the nodes work"
+    advice = report.recommendation
+    if not advice or not fixes_everything(report):
+        return _remaining_failures(report)
+    if advice.costs and not allow_slower:
+        nodes = advice.exclude_to_keep_speed
+        ways = {f"To keep the speed, leave out {brief(nodes)}": _without(nodes, report)} if nodes else {}
+        ways["To accept the lower speed"] = _again("--allow-slower")
+        return _ways_on("the settings that work cost speed", ways)
     if strict and any(finding.severity == "warn" for finding in report.findings):
         return "there are warnings, and --strict is given"
+    return ""
+
+
+def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: bool, fixed_port: bool) -> str:
+    """Return why COMMAND may not start, or nothing. `fixed_*` say what torchrun's own options name."""
     options, master = assessment.view.observations.options, assessment.master
+    if reason := settings_obstacle(report, strict, options.allow_slower):
+        return reason
     if not options.checks_master:
         return ""
     if not master:
@@ -40,10 +85,11 @@ def settings_of(report: Report, node: str) -> dict[str, str]:
 
 
 def announcement(report: Report) -> list[str]:
-    """Return what must be said before COMMAND starts: a setting that costs speed is never applied silently."""
+    """Return what must be said before COMMAND starts: even under --allow-slower, the cost is named."""
     assert report.recommendation
     fixed = ", ".join(dict.fromkeys(finding.code for finding in report.findings if finding.mended))
-    starting = f"Starting the job with settings that fix {fixed}." if fixed else "Starting the job."
+    verb = "avoid" if report.recommendation.costs else "fix"
+    starting = f"Starting the job with settings that {verb} {fixed}." if fixed else "Starting the job."
     return [starting, *report.recommendation.costs]
 
 

@@ -180,6 +180,8 @@ class Recommendation:
     verified_by: Literal["nccl", "gloo", "sockets"]
     costs: list[str] = field(default_factory=list)  # what these settings give up, each as a sentence
     options: list[str] = field(default_factory=list)  # launcher commands that go with the settings, to paste
+    exclude_to_keep_speed: list[str] = field(default_factory=list)  # without these too, the rest need not pay `costs`
+    hidden_env: list[str] = field(default_factory=list)  # settings that the job needs too, whose values are not shown
 
 
 @dataclass(frozen=True, slots=True)

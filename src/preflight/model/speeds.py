@@ -16,8 +16,19 @@ SLOW_SHARE = 0.6
 FAST_SHARE = 0.75
 _FAR_FASTER = 2.5
 LOSSY_RATIO, LOSSY_FACTOR, LEAST_RETRANSMISSIONS = 0.01, 5, 10
+PAIRS_TO_CONFIRM = 2  # one slow pair between two groups could be that pair's own fault
 
 Test = Callable[[Throughput], bool]
+
+
+def best_sample(network: Network, samples: Iterable[Transfer]) -> Throughput | None:
+    """Return the best brief transfer on a network, as noise only ever makes one slower."""
+    own = (s.result for s in samples if network.members.get(s.target.node) == s.target and not s.result.error)
+    return max(own, key=lambda result: result.gbps, default=None)
+
+
+def sampled_gbps(network: Network, samples: Iterable[Transfer]) -> float | None:
+    return best.gbps if (best := best_sample(network, samples)) else None
 
 
 def _usual_speed(best: Mapping[str, float], nominal: Mapping[str, int]) -> float:

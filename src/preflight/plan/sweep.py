@@ -8,13 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from preflight.checks.view import ClusterView
-from preflight.model.speeds import Speeds
+from preflight.model.speeds import PAIRS_TO_CONFIRM, Speeds
 from preflight.model.topology import Network, Pair
 from preflight.options import Options
 
 PARTNERS = 3
 MIXING_ROUNDS = 8
-PAIRS_TO_CONFIRM = 2  # one slow pair between two groups could be that pair's own fault
 _GROUPS_TRIED = 4  # for one loner
 _MOST_ODD_PAIRS = 20
 

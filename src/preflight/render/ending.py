@@ -100,6 +100,8 @@ def _lead_in(report: Report, advice: Recommendation) -> str:
     """Say what the recommended settings achieve."""
     if advice.exclude:
         start = f"Leave out {brief(advice.exclude)}, and use these settings"
+    elif advice.costs:
+        start = "To run on all the nodes at that lower speed, use these settings"
     elif report.verdict == "fail" and fixes_everything(report):
         start = "These settings fix every failure"
     else:
@@ -117,6 +119,8 @@ def _settings(report: Report, width: int) -> Iterator[Text]:
         return
     for cost in advice.costs:
         yield from (Text(line.plain, STYLES["warn"]) for line in wrapped(cost, width, "Slower: "))
+    if advice.exclude_to_keep_speed:
+        yield from wrapped(f"To keep the speed, leave out {brief(advice.exclude_to_keep_speed)}.", width, rest="")
     yield from wrapped(_lead_in(report, advice), width, rest="")
     exports = [command(line) for line in paste_lines(report)]
     if not exports:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from preflight import deepspeed
 from preflight.advice.assess import Assessment
-from preflight.advice.choice import sampled_gbps
 from preflight.advice.findings import findings_of
 from preflight.advice.recommendation import recommendation
 from preflight.checks.view import ClusterView
@@ -15,6 +14,7 @@ from preflight.hosts import brief
 from preflight.model import report
 from preflight.model.gpu_use import idle_nodes
 from preflight.model.observations import Observations
+from preflight.model.speeds import sampled_gbps
 from preflight.model.throughput import Transfer
 from preflight.model.topology import Network
 from preflight.options import is_setting
@@ -137,6 +137,8 @@ def _launcher_notes(assessment: Assessment) -> Iterator[str]:
 def _sweep_notes(observations: Observations) -> Iterator[str]:
     if busy := observations.nodes.keys() - set(idle_nodes(observations)):
         yield f"No load was sent through {brief(busy)}, whose GPUs are in use."
+    if observations.earlier_sweep:
+        yield f"The links' counters were compared with {observations.options.previous}."
     if not observations.transfers:
         unchecked = ", so --min-bandwidth was not checked" if observations.options.min_bandwidth else ""
         yield f"No throughput was measured{unchecked}."

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from preflight.advice.choice import sampled_gbps
 from preflight.checks.fault import BY_NCCL_INTERFACE, SYSTEM_ERROR, Fault
 from preflight.checks.network.blocked import path_faults
 from preflight.checks.network.duplicates import duplicate_faults
@@ -20,6 +19,7 @@ from preflight.model.job import NodeJob
 from preflight.model.nccl.versions import spell
 from preflight.model.network import Endpoint
 from preflight.model.settings import NCCL_FAMILY, NCCL_IFNAME
+from preflight.model.speeds import sampled_gbps
 from preflight.model.topology import Network
 from preflight.text import rate
 
@@ -148,7 +148,8 @@ def _slow_choice(view: ClusterView, sides: list[Network]) -> Iterator[Fault]:
                     summary="NCCL would use a network that is several times slower than another that works.",
                     evidence=[f"{network.name}: {rate(speed)}; {view.main.name}: {rate(best)}"],
                     job_error="No error: the job starts, and communicates several times slower",
-                    settings_fix=BY_NCCL_INTERFACE,
+                    fix=f"Set {NCCL_IFNAME} to the interface of {view.main.name}.",
+                    settings_fix=None if NCCL_IFNAME in view.jobs[slow[0].node].env else BY_NCCL_INTERFACE,
                 )
 
 

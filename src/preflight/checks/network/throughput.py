@@ -11,10 +11,9 @@ from preflight.checks.network.patterns import Pattern, patterns
 from preflight.checks.view import ClusterView
 from preflight.hosts import brief
 from preflight.model.report import Severity
-from preflight.model.speeds import SLOW_SHARE, Speeds, Test
+from preflight.model.speeds import PAIRS_TO_CONFIRM, SLOW_SHARE, Speeds, Test
 from preflight.model.throughput import Throughput
 from preflight.model.topology import Pair
-from preflight.plan.sweep import PAIRS_TO_CONFIRM
 from preflight.text import quote, rate
 
 _TRAFFIC = {
