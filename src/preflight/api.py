@@ -13,6 +13,7 @@ from preflight.errors import InputError
 from preflight.hosts import HostList, load_hosts
 from preflight.model.report import Report
 from preflight.options import Options
+from preflight.redaction import redacted
 from preflight.survey.cluster import NoProgress, Progress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
@@ -65,7 +66,7 @@ def run(
         with ThreadPoolExecutor(1) as pool:
             report = pool.submit(_run_in, loop, check(listed, settled, NoProgress(), stop))
             try:
-                return report.result()
+                return redacted(report.result(), settled.env.items())
             except KeyboardInterrupt:
                 loop.call_soon_threadsafe(stop.set)
                 raise

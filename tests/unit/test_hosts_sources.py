@@ -192,10 +192,21 @@ def test_a_missing_or_broken_allocation(environ, start):
 
 
 def test_exclusions_are_lists_or_files(tmp_path):
-    (tmp_path / "bad.txt").write_text("# drained\nann@n5:8\n")
-    listed = load_hosts("n[1-6]", ["n[1-2],m[1-3]", "bad.txt", "n2"])
+    (tmp_path / "bad.txt").write_text("# drained\nann@n5:8\nm[1-3]\n")
+    listed = load_hosts("n[1-6]", ["n[1-2]", "bad.txt", "n2"])
     assert [host.name for host in listed.hosts] == ["n3", "n4", "n6"]
-    assert listed.notes == ["--exclude: no host matches m[1-3]"]
+    assert listed.notes == ["bad.txt: no host matches m[1-3]"]
+
+
+@pytest.mark.parametrize("excluded", ["gpu9", "gpu01,gpu9", "gpu01:9", "drained"])
+def test_a_mistyped_exclusion_is_refused(excluded):
+    assert refusal("gpu[01-04]", [excluded]).startswith("--exclude: no host matches")
+
+
+@pytest.mark.parametrize("name", ["gpu3", "GPU03", "gpu-03", "gpu03.example.test"])
+def test_another_spelling_of_a_host_is_refused_in_a_file_too(tmp_path, name):
+    (tmp_path / "bad.txt").write_text(f"{name}\n")
+    assert "the host list has gpu03" in refusal("gpu[01-04]", ["bad.txt"])
 
 
 def test_an_empty_exclusion_excludes_nothing(tmp_path):
@@ -211,7 +222,6 @@ def test_an_empty_exclusion_excludes_nothing(tmp_path):
         ("box:2201", "box:2202 n1"),
         ("box", "n1"),
         ("192.0.2.1", "box:2201 box:2202"),
-        ("box:9", "box:2201 box:2202 n1"),
     ],
 )
 def test_exclusion_by_port_or_address(excluded, left):

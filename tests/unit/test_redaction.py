@@ -1,5 +1,6 @@
 """Which names and which parts of a text are secrets."""
 
+import base64
 import json
 import random
 import string
@@ -76,3 +77,80 @@ def test_a_password_of_any_characters_is_hidden_in_a_url_and_then_alone():
         assert hide_secrets_in(url).endswith("://ann:<hidden>@host.test:81/a")
         assert holds_secret("NCCL_PLUGIN_URL", url)
         assert hide(f"refused {password}", secret_values([("INDEX", url)])) == "refused <hidden>"
+
+
+FORMS = [
+    "Command '['upload', '--token', '{}']' returned non-zero exit status 1.",
+    'args=["train.py","--api-key","{}","--steps","3"]',
+    r'{{"cmd": "[\"--hf_token\", \"{}\"]"}}',
+    "ValueError: bad settings: WANDB_API_KEY: {}",
+    "api_key: {}",
+    "  password:   {}",
+    "password:{}",
+    "x-api-key: {}, accept: */*",
+    "hub_token: '{}'",
+    "aws_secret_access_key = {}",
+    'api_key = "{}"',
+    '{{"apiKey":"{}","n":1}}',
+    "{{'accessToken': '{}'}}",
+    "Namespace(hf_token='{}', steps=3)",
+    "headers=[(b'x-api-key', b'{}')]",
+    "Illegal header value b'Bearer {}'",
+    "{{'authorization': 'token {}'}}",
+    "https://ann:{}@host.test/a",
+    "https://host.test/a?access_token={}",
+    "curl -s -u ann:{} https://host.test",
+    "sshpass -p {} ssh n1",
+]
+ORDINARY = [
+    *("tokenizer: gpt2", "max_tokens: 512", "eos_token: </s>", "use_auth_token: True", "hub_token=None"),
+    *("{'mean_token_accuracy': 0.71, 'num_tokens': 4096}", "next_token: 50256", "--token-dropout 0.1"),
+    *("NoCredentialsError: Unable to locate credentials", "ann@n1's password: Permission denied"),
+    *("/run/secrets/token: Is a directory", "secret-1: NCCL WARN", "Bearer token is missing", "Basic Configuration"),
+    *("['--use-auth-token', '--steps', '3']", "set one of ['HF_TOKEN', 'HUB_TOKEN']", "token = tokens[0]"),
+    *("hf_hub_download failed", "sk-gpu-node-0001-rack-a", "task-scheduler-0123456789abcdef0123", "key: rank0"),
+    *("FI_CXI_PROV_KEY_CACHE=1", "FI_MR_KEY=basic", "OFI_NCCL_MR_KEY_SIZE=4", "NCCL_IB_PKEY=0x8001"),
+]
+
+
+def random_text(chance, length, alphabet=string.ascii_letters + string.digits):
+    return "".join(chance.choices(alphabet, k=length))
+
+
+def shaped_tokens(chance):
+    yield from (start + random_text(chance, 34) for start in ("hf_", "sk-", "sk-proj-", "ghp_", "glpat-", "nvapi-"))
+    yield "AKIA" + random_text(chance, 16, string.ascii_uppercase + string.digits)
+    yield "eyJ" + ".".join(random_text(chance, 30) for _ in range(3))
+
+
+@pytest.mark.parametrize("text", ORDINARY)
+def test_ordinary_text_stays(text):
+    assert hide_secrets_in(text) == text
+
+
+def test_no_form_leaks_among_ordinary_lines_and_hiding_twice_changes_nothing():
+    chance = random.Random(2)
+    for form in FORMS * 20:
+        secret = random_text(chance, chance.randint(8, 60)) + "7"
+        before, after = chance.sample(ORDINARY, 2)
+        shown = hide_secrets_in(f"{before}\n{form.format(secret)}\n{after}")
+        assert secret[-8:] not in shown
+        assert shown.startswith(before) and shown.endswith(after)
+        assert hide_secrets_in(shown) == shown
+
+
+def test_a_token_of_a_known_shape_needs_no_name():
+    chance = random.Random(3)
+    for _ in range(30):
+        login = base64.b64encode(f"ann:{random_text(chance, chance.randint(4, 30))}".encode()).decode()
+        assert hide_secrets_in(f"sent Basic {login} twice") == "sent Basic <hidden> twice"
+        for token in shaped_tokens(chance):
+            assert hide_secrets_in(f"KeyError('{token}') at 3") == "KeyError('<hidden>') at 3"
+
+
+@pytest.mark.parametrize(
+    "piece", ["token:", "token='", "'--token', '", "eyJaaaaaaaa-", "sk-", "://a:", "Bearer ", "a", " ", "token:,", "\\"]
+)
+def test_a_long_hostile_line_ends(piece):
+    """A pattern that takes quadratic time would need hours for this."""
+    assert hide_secrets_in(piece * (200_000 // len(piece)) + "\n\nend").endswith("end")

@@ -5,17 +5,17 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from contextlib import suppress
 
 import click
 
 from preflight.cli.checks import env, run, sweep
 from preflight.cli.explain import explain
+from preflight.cli.files import DISK_FULL
 from preflight.cli.gate import gate
-from preflight.cli.output import print_text
+from preflight.cli.output import print_text, say
 from preflight.cli.saved import diff, history, report
 from preflight.errors import INTERRUPTED, InputError
-from preflight.redaction import hide_secrets_in
-from preflight.text import printable
 from preflight.version import __version__
 
 BAD_INPUT, BROKEN = 2, 3
@@ -34,9 +34,10 @@ def preflight() -> None:
 
 
 def _give_up(message: str, status: int) -> int:
-    click.echo(f"preflight: {printable(hide_secrets_in(' '.join(message.split())))}", err=True)
+    say(" ".join(message.split()))
     if sys.argv[1:2] == ["env"] and {"dotenv", "--format=dotenv"}.isdisjoint(sys.argv):
-        print_text("false\n")  # eval "$(preflight env)" would swallow the status
+        with suppress(InputError):
+            print_text("false\n")  # eval "$(preflight env)" would swallow the status
     return status
 
 
@@ -63,6 +64,8 @@ def main() -> int:
     except (click.Abort, KeyboardInterrupt):
         return _give_up("interrupted", INTERRUPTED)
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in DISK_FULL:
+            return _give_up(f"cannot write {error.filename or 'the output'}: {error.strerror}", BAD_INPUT)
         if os.environ.get("PREFLIGHT_DEBUG"):
             raise
         return _give_up(f"internal error: {type(error).__name__}: {error} (PREFLIGHT_DEBUG=1 shows where)", BROKEN)

@@ -1,92 +1,54 @@
-"""Reports to the screen and to files."""
+"""All that preflight prints or saves leaves through this module, which hides the secrets in it."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TextIO
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
+from preflight.cli.files import check_writable, has_content, is_same_file, replace_file
 from preflight.errors import InputError
+from preflight.redaction import redact, redacted
+from preflight.text import printable
 
 if TYPE_CHECKING:
     from preflight.hosts import Host
     from preflight.model.report import Report
 
-# Each format with its file extension and its renderer, which is imported only when it is used.
-_RENDERERS = {
-    "text": (".txt", "render.terminal", "render_text"),
-    "json": (".json", "saved", "to_json"),
-    "html": (".html", "render.html", "render_html"),
-    "prometheus": (".prom", "render.prometheus", "render_prometheus"),
-}
-FORMATS = tuple(_RENDERERS)
+T = TypeVar("T")
+
+_FORMAT_BY_EXTENSION = {".txt": "text", ".json": "json", ".html": "html", ".prom": "prometheus"}
+FORMATS = tuple(_FORMAT_BY_EXTENSION.values())
 _WIDEST = 110
+_STDOUT, _STDERR = "/dev/stdout", "/dev/stderr"
 
 
 def render(report: Report, format_name: str) -> str:
-    _, module, function = _RENDERERS[format_name]
-    return str(getattr(import_module(f"preflight.{module}"), function)(report))
+    """Render a redacted report. Each renderer is imported here, since their libraries are slow to load."""
+    if format_name == "json":
+        from preflight.saved import to_json
+
+        return to_json(report)
+    if format_name == "html":
+        from preflight.render.html import render_html
+
+        return render_html(report)
+    if format_name == "prometheus":
+        from preflight.render.prometheus import render_prometheus
+
+        return render_prometheus(report)
+    from preflight.render.terminal import render_text
+
+    return render_text(report)
 
 
 def _format_of(path: str) -> str:
-    extension = os.path.splitext(path)[1].lower()
-    for name, (own, _, _) in _RENDERERS.items():
-        if extension == own:
-            return name
-    raise InputError(
-        f"cannot tell the format of {path}: end it in {', '.join(own for own, _, _ in _RENDERERS.values())}"
-    )
-
-
-def _scratch_path(path: str) -> str:
-    """Return a name beside the file, so that the rename is atomic, with an ending that no collector reads."""
-    folder, name = os.path.split(os.path.realpath(path))
-    return os.path.join(folder, f".{name[:200]}.{os.urandom(4).hex()}.tmp")
-
-
-def _is_special(path: str) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
-
-
-def check_writable(path: str, inputs: Iterable[str] = ()) -> None:
-    if os.path.isdir(path):
-        raise InputError(f"cannot write {path}: it is a folder")
-    if os.path.isfile(path) and any(os.path.isfile(other) and os.path.samefile(path, other) for other in inputs):
-        raise InputError(f"will not write {path}: it is an input of this run")
-    if os.path.exists(path) and not os.access(path, os.W_OK):
-        raise InputError(f"cannot write {path}: Permission denied")
-    if not _is_special(path):
-        try:
-            open(scratch := _scratch_path(path), "x").close()
-            os.unlink(scratch)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-
-def replace_file(path: str, text: str) -> None:
-    """Write a file so that a reader sees the old content or the new. A device or a pipe is written in place."""
-    scratch = path if _is_special(path) else _scratch_path(path)
-    try:
-        with open(scratch, "w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-            if scratch == path:
-                return
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, scratch)
-        os.replace(scratch, os.path.realpath(path))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if scratch != path:
-            with suppress(OSError):
-                os.unlink(scratch)
+    if format_name := _FORMAT_BY_EXTENSION.get(os.path.splitext(path)[1].lower()):
+        return format_name
+    raise InputError(f"cannot tell the format of {path}: end it in {', '.join(_FORMAT_BY_EXTENSION)}")
 
 
 @dataclass(frozen=True)
@@ -102,34 +64,55 @@ class Destinations:
         """Remove the flags that name files from a command's flags."""
         return cls(flags.pop("output"), flags.pop("good_hosts"), flags.pop("bad_hosts"))
 
-    def check(self, inputs: Sequence[str] = ()) -> None:
-        """Refuse a path before the run, so that a typing mistake does not cost its result."""
-        for path in self.reports:
-            _format_of(path)
-        for path in filter(None, (*self.reports, self.good_hosts, self.bad_hosts)):
-            check_writable(path, inputs)
+    def check(self, inputs: Iterable[str] = (), previous: str | None = None) -> None:
+        """Refuse a path before the run, so that a typing mistake costs neither its result nor another file.
+
+        `inputs` are the paths that the command reads, with - for stdin. Only a JSON report may replace `previous`.
+        """
+        inputs = ["/dev/stdin" if path == "-" else os.path.expanduser(path) for path in inputs]
+        named = [("--output", path) for path in self.reports]
+        named += [
+            (flag, path) for flag, path in (("--good-hosts", self.good_hosts), ("--bad-hosts", self.bad_hosts)) if path
+        ]
+        for flag, path in named:
+            is_json = flag == "--output" and _format_of(path) == "json"
+            check_writable(path, [*inputs, previous] if previous and not is_json else inputs)
+        files = [(f"{flag} {path}", path) for flag, path in named if path not in (_STDOUT, _STDERR)]
+        pairs = [*combinations(files, 2)]
+        pairs += [(file, stream) for file in files for stream in (("stdout", _STDOUT), ("stderr", _STDERR))]
+        for (one, one_path), (other, other_path) in pairs:
+            if is_same_file(one_path, other_path):
+                raise InputError(f"{one} and {other} are the same file; give each its own")
 
     def save(self, report: Report, hosts: Sequence[Host] = ()) -> None:
-        """Write every file that can be written, and then raise one error for those that could not."""
+        """Write every file that can be written, and then raise one error for those that could not.
+
+        The report of an interrupted run replaces no file, and gives no host list.
+        """
         from preflight.render.hostfile import render_bad_hosts, render_good_hosts
 
-        texts = {path: render(report, _format_of(path)) for path in self.reports}
-        if self.good_hosts and not report.interrupted:
-            texts[self.good_hosts] = render_good_hosts(report, hosts)
-        if self.bad_hosts and not report.interrupted:
-            texts[self.bad_hosts] = render_bad_hosts(report, hosts)
+        kept = [path for path in self.reports if report.interrupted and has_content(path)]
+        if kept:
+            say(f"This run was interrupted, so its partial report did not replace {', '.join(kept)}.")
+        shown = redacted(report) if self.reports else report
+        texts = [(path, render(shown, _format_of(path))) for path in self.reports if path not in kept]
+        for path, render_hosts in ((self.good_hosts, render_good_hosts), (self.bad_hosts, render_bad_hosts)):
+            if path and not report.interrupted:
+                texts.append((path, render_hosts(report, hosts)))
         errors = []
-        for path, text in texts.items():
+        for path, text in texts:
             try:
-                replace_file(path, text)
+                if path in (_STDOUT, _STDERR):  # it may lead to a file that holds other output too
+                    _write(text, sys.stdout if path == _STDOUT else sys.stderr)
+                else:
+                    replace_file(path, text)
             except InputError as error:
                 errors.append(str(error))
         if errors:
             raise InputError("; ".join(errors))
 
 
-def print_text(text: str, stream: TextIO | None = None) -> None:
-    stream = stream or sys.stdout
+def _write(text: str, stream: TextIO | None) -> None:
     if stream is None:  # started with the descriptor closed
         return
     try:
@@ -138,14 +121,33 @@ def print_text(text: str, stream: TextIO | None = None) -> None:
         stream.buffer.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python complains again as it exits
-        if not isinstance(error, BrokenPipeError):
+        if stream is not sys.stderr and not isinstance(error, BrokenPipeError):
             raise InputError(f"cannot print the report: {error.strerror}") from None
 
 
+def print_text(text: str, stream: TextIO | None = None) -> None:
+    _write(redact(text), stream or sys.stdout)
+
+
+def print_settings(lines: Iterable[str]) -> None:
+    """Print settings for a program to read. They were chosen to hold no secret, and must stay as they were verified."""
+    _write("".join(f"{line}\n" for line in lines), sys.stdout)
+
+
+def say(*sentences: str) -> None:
+    """Print preflight's own remarks on stderr, where they stay apart from a report and from a job's output."""
+    _write("".join(f"preflight: {printable(redact(sentence))}\n" for sentence in sentences), sys.stderr)
+
+
+def show_with(renderer: Callable[[T], str], result: T) -> None:
+    """Print the result of a command that is not a report."""
+    _write(renderer(redacted(result)), sys.stdout)
+
+
 def show(report: Report, format_name: str, stream: TextIO | None = None) -> None:
-    stream = stream or sys.stdout
+    stream, report = stream or sys.stdout, redacted(report)
     if format_name != "text" or not (stream and stream.isatty()):
-        print_text(render(report, format_name), stream)
+        _write(render(report, format_name), stream)
         return
     from rich.console import Console
 
@@ -155,4 +157,4 @@ def show(report: Report, format_name: str, stream: TextIO | None = None) -> None
     with console.capture() as captured:
         for line in report_lines(report, max(60, min(console.width, _WIDEST))):
             console.print(line)
-    print_text(captured.get(), stream)
+    _write(captured.get(), stream)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from preflight.cli.output import print_text
+from preflight.redaction import redact
 from preflight.survey.cluster import NoProgress, Progress
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class _Live:
         self._display.update(self._task, description=f"{label}: {done:,} of {total:,} nodes" if total else label)
 
     def announce(self, text: str) -> None:
-        self._display.console.print(text, markup=False, highlight=False)
+        self._display.console.print(redact(text), markup=False, highlight=False)
 
 
 @contextmanager

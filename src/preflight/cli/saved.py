@@ -31,7 +31,7 @@ def report(path: str, format_name: str, outputs: tuple[str, ...]) -> int:
     from preflight.saved import load_report
 
     files = output.Destinations(outputs)
-    files.check()
+    files.check([path])
     saved = load_report(path)
     files.save(saved)
     output.show(saved, format_name)
@@ -45,7 +45,7 @@ def report(path: str, format_name: str, outputs: tuple[str, ...]) -> int:
 def diff(old: str, new: str, format_name: str) -> int:
     """Say what changed between two saved reports.
 
-    One of them may be - for stdin. Exits 1 if things got worse: a new or graver warning or failure, or a link that
+    One of them may be - for stdin. Exits 1 if things got worse: a new or more severe warning or failure, or a link that
     slowed.
     """
     from preflight.render.changes import changes_to_json, render_changes
@@ -55,7 +55,7 @@ def diff(old: str, new: str, format_name: str) -> int:
     if old == new == "-":
         raise InputError("only one of the two reports can come from standard input")
     changes = compare(load_report(old), load_report(new))
-    click.echo(changes_to_json(changes) if format_name == "json" else render_changes(changes), nl=False)
+    output.show_with(changes_to_json if format_name == "json" else render_changes, changes)
     return int(changes.worse)
 
 
@@ -72,8 +72,7 @@ def history(paths: tuple[str, ...], format_name: str) -> int:
 
     renderers = {"text": render_history, "json": history_to_json, "html": render_history_html}
     found = read_history(paths)
-    output.print_text(renderers[format_name](found))
+    output.show_with(renderers[format_name], found)
     if format_name != "text":
-        for reason in found.skipped:
-            click.echo(f"preflight: skipped: {reason}", err=True)
+        output.say(*(f"skipped: {reason}" for reason in found.skipped))
     return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -54,10 +55,13 @@ def load_hosts(
         raise InputError(f"{listing.label}: {cause}")
 
     remaining = hosts
-    removals = [(listing.label, [entry for entry in entries if entry.excluded])]
-    removals += [("--exclude", _exclusions(item, notes)) for item in exclude]
-    for label, unwanted in removals:
-        names = _matching_names(hosts, wanted, unwanted, label, notes)
+    removals = [(listing, [entry for entry in entries if entry.excluded])]
+    removals += [_exclusions(item, notes) for item in exclude]
+    for origin, unwanted in removals:
+        names, unmatched = _matching_names(hosts, wanted, unwanted)
+        if unmatched:
+            _refuse_mistyped(unmatched, hosts, origin.label, may_name_others=origin.has_lines or origin is listing)
+            notes.append(f"{origin.label}: no host matches {brief(unmatched)}")
         remaining = [host for host in remaining if host.name not in names]
     if not remaining:
         raise InputError(f"every host is excluded: {brief(host.name for host in hosts)}")
@@ -130,21 +134,41 @@ def _with_port(name: str, port: int | None) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
-def _exclusions(item: str, notes: list[str]) -> list[Entry]:
+def _exclusions(item: str, notes: list[str]) -> tuple[Source, list[Entry]]:
     source = open_source(item, "--exclude")
     # Reports spell some names `name:port`, and those must paste back in.
     entries = _parse(source, notes, colon_is_port=True)
     if source.is_file and not entries:
         notes.append(f"{source.label}: names no hosts, so it excludes none")
-    return entries
+    return source, entries
 
 
-def _matching_names(
-    hosts: list[Host], listed: list[Entry], unwanted: list[Entry], label: str, notes: list[str]
-) -> set[str]:
-    """Return the names of the hosts that the unwanted entries mean. `listed` holds the hosts as they were written."""
+def _loosely(name: str) -> str:
+    """Return what stays the same in other spellings of a name: gpu3 for GPU-03.example.com."""
+    short = name if name[:1].isdigit() else name.partition(".")[0]
+    return re.sub(r"(?<!\d)0+(?=\d)|(?<!\d)[-_]", "", short.lower())
+
+
+def _refuse_mistyped(unmatched: list[str], hosts: list[Host], label: str, may_name_others: bool) -> None:
+    """Stop before a node that was to be left alone is tested. A file may list nodes of the whole cluster."""
+    similar = {_loosely(host.name): host.name for host in hosts}
+    for name in unmatched:
+        if meant := similar.get(_loosely(name)):
+            raise InputError(f"{label}: no host matches {name}; the host list has {meant}, so spell it that way")
+    if not may_name_others:
+        raise InputError(
+            f"{label}: no host matches {brief(unmatched)}; the hosts are {brief(host.name for host in hosts)}. "
+            "Only a file can name nodes that are not in the host list"
+        )
+
+
+def _matching_names(hosts: list[Host], listed: list[Entry], unwanted: list[Entry]) -> tuple[set[str], list[str]]:
+    """Return the hosts that the unwanted entries mean, and the names that mean none.
+
+    `listed` holds the hosts as they were written.
+    """
     if not unwanted:
-        return set()
+        return set(), []
     known = {host.name for host in hosts}
     aliases: defaultdict[str, set[str]] = defaultdict(set)
     for host in hosts:
@@ -168,6 +192,4 @@ def _matching_names(
                 matched.add(name)
             else:
                 unmatched.append(spelling)
-    if unmatched:
-        notes.append(f"{label}: no host matches {brief(unmatched)}")
-    return matched
+    return matched, unmatched
