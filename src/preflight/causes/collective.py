@@ -1,53 +1,192 @@
 """Collectives that fail, hang or do not run."""
 
-from preflight.causes.cause import Code
+from preflight.causes.cause import Action, Cause, Code, Fix, Place
+
+_KERNEL_LOG = "sudo dmesg | grep -i -e xid -e amdgpu -e mlx"
+_READ_THE_KERNEL_LOG: dict[Place, Fix] = {
+    "host": Fix("Start with the kernel log.", on_node=_KERNEL_LOG),
+    "pod": Fix("An admin should start with the kernel log of the pod's machine."),
+}
+_LEAVE_OUT = Fix("Leave {the node|these nodes} out, and have {its|their} hardware checked.")
+_CORRUPT_GRADIENTS = "No error: training goes on with corrupt gradients"
+_WATCHDOG = "Watchdog caught collective operation timeout, or a hang"
+_NETWORK = "The network between two nodes drops traffic. `preflight run` finds that."
+_PROGRAM = (
+    "A rank died, stalled or took another path through the code. Look at the ranks that did not print this, and run "
+    "with TORCH_DISTRIBUTED_DEBUG=DETAIL."
+)
 
 COLLECTIVE_WRONG_RESULT = Code(
     "collective.wrong-result",
     title="A collective gives a wrong result",
     column="all_reduce",
-    meaning="A rank got a wrong result from a [collective](collectives.md). This is a failure even if it does not"
-    " happen a second time.",
-    action="replace",
-    fix="Leave the node out and have its hardware checked. If the finding names a setting under which the "
-    "result is right, start with that transport.",
-    job_error="No error. Training continues with corrupt gradients.",
+    meaning="A rank got a wrong result from a [collective](collectives.md). This is a failure even if it does not "
+    "happen a second time.",
 )
 COLLECTIVE_FAILED = Code(
     "collective.failed",
     title="A collective fails",
     column="all_reduce",
-    meaning="A rank raised an error or died during a collective, and no other code explains it. The finding names"
-    " the collective, and the node, link or GPU if [further trials](collectives.md#after-a-failure) found"
-    " one. In `explain`, it means that the ranks called different collectives, passed tensors of "
-    "different sizes, or built different models.",
-    action="configure",
-    fix="Fix the error that the finding quotes. If only one node fails, leave it out, and check its software "
-    "before its hardware. If the ranks disagree, run the job with `TORCH_DISTRIBUTED_DEBUG=DETAIL`, which"
-    " names the call.",
-    job_error="NCCL's own error, which the finding quotes. If the ranks disagree, `Detected mismatch between "
-    "collectives on ranks` or `DDP expects same model across all ranks`.",
+    meaning="A rank raised an error or died during a collective, and no other code explains it. "
+    "[Further trials](collectives.md#after-a-failure) look for the node, link or GPU.",
 )
 COLLECTIVE_TIMEOUT = Code(
     "collective.timeout",
     title="A collective hangs",
     column="all_reduce",
-    meaning="A collective did not finish in time, and no other code explains it. The finding names the node, link"
-    " or GPU if [further trials](collectives.md#after-a-failure) found one. In `explain`, a timeout in "
-    "the first collectives points to the cluster, and a later one to a rank that died, stalled or took "
-    "another path through the code.",
-    action="reboot",
-    fix="Leave the named node out and read its `dmesg`. If the cluster is only slow, raise "
-    "`--collective-timeout`. After a timeout in a real job, look at the ranks that did not print it.",
-    job_error="`Watchdog caught collective operation timeout`, or a hang.",
+    meaning="A collective did not finish in time, and no other code explains it. "
+    "[Further trials](collectives.md#after-a-failure) look for the node, link or GPU.",
 )
+
+WRONG_ON_NODE = Cause(
+    COLLECTIVE_WRONG_RESULT,
+    "{operation} gives a wrong result {where}.",
+    "replace",
+    _LEAVE_OUT,
+    _READ_THE_KERNEL_LOG,
+    job_error=_CORRUPT_GRADIENTS,
+    drains=True,
+)
+WRONG_SOMEWHERE = Cause(
+    COLLECTIVE_WRONG_RESULT,
+    "A collective gives a wrong result, and no single node's hardware is shown to be the cause.",
+    "replace",
+    Fix(
+        "Do not train on these nodes. Check these causes in order.\n"
+        "1. Peer access between GPUs corrupts data. It then passes with NCCL_P2P_DISABLE=1. Turn off PCI ACS.\n"
+        "2. The nodes' software differs, or NCCL_PROTO forces LL128 on hardware that does not support it.\n"
+        "3. A GPU or a NIC is faulty. `preflight sweep` tests each one."
+    ),
+    job_error=_CORRUPT_GRADIENTS,
+)
+
+
+def _fails_and_hangs(where: str, action: Action, fix: Fix, on_node: bool = False) -> tuple[Cause, Cause]:
+    """Return one cause under both codes. What a trial shows holds alike for an error and for a hang."""
+    fix_at = _READ_THE_KERNEL_LOG if on_node else {}
+    return (
+        Cause(COLLECTIVE_FAILED, f"{{operation}} fails {where}.", action, fix, fix_at, "{error}", drains=on_node),
+        Cause(COLLECTIVE_TIMEOUT, f"{{operation}} hangs {where}.", action, fix, fix_at, _WATCHDOG, drains=on_node),
+    )
+
+
+FAILS_ON_NODE, HANGS_ON_NODE = _fails_and_hangs("{where}", "reboot", _LEAVE_OUT, on_node=True)
+FAILS_WITH_OTHER_SOFTWARE, HANGS_WITH_OTHER_SOFTWARE = _fails_and_hangs(
+    "{where}. {Its|Their} software differs from that of the other nodes: {parts}",
+    "configure",
+    Fix("Install the same versions as on the other nodes. Suspect the hardware only if it still fails then."),
+)
+FAILS_ON_LINK, HANGS_ON_LINK = _fails_and_hangs(
+    "between some of these nodes, though each works with others",
+    "network",
+    Fix("Leave one of them out, and have the cables and switches between them checked."),
+)
+FAILS_EVERYWHERE, HANGS_EVERYWHERE = _fails_and_hangs(
+    "{where}, and no single node is the cause",
+    "configure",
+    Fix(
+        "Look at what the nodes share: the image, the driver and the limits. Run the job with NCCL_DEBUG=INFO and "
+        "give its log to `preflight explain`. If it is only slow, raise --collective-timeout."
+    ),
+)
+FAILS_UNEXPLAINED, HANGS_UNEXPLAINED = _fails_and_hangs(
+    "{where}",
+    "retry",
+    Fix(
+        "Run preflight again. If it is only slow, raise --collective-timeout. If the job fails too, run it with "
+        "NCCL_DEBUG=INFO and give its log to `preflight explain`."
+    ),
+)
+FAILS_AS_JOB, HANGS_AS_JOB = _fails_and_hangs(
+    "under the job's settings, and passes under the recommended ones", "configure", Fix("")
+)
+FAILS_AS_TEST, HANGS_AS_TEST = _fails_and_hangs(
+    "under the settings that preflight chose, and passes under the job's own",
+    "none",
+    Fix("Keep the job's settings as they are."),
+)
+
+LOW_ADDRESS_SPACE = Cause(
+    COLLECTIVE_FAILED,
+    "ulimit -v limits the address space, and CUDA reserves far more of it than it uses.",
+    "configure",
+    Fix("Lift the limit in the job script. If that is refused, ask the admin who set it.\n  ulimit -v unlimited"),
+    job_error="out of memory, or Cannot allocate memory",
+)
+DIFFERENT_CALLS = Cause(
+    COLLECTIVE_FAILED,
+    "Ranks called different collectives, or passed tensors of different sizes. This is not a network fault.",
+    "configure",
+    Fix(
+        "Make every rank take the same path through the code. This names the call, and slows the job:\n"
+        "  export TORCH_DISTRIBUTED_DEBUG=DETAIL"
+    ),
+    job_error="Detected mismatch between collectives on ranks",
+)
+DIFFERENT_SIZES = Cause(
+    COLLECTIVE_FAILED,
+    "Two ranks disagree on the size of a message.",
+    "configure",
+    Fix(
+        "Check these causes in order.\n"
+        "1. The ranks call different collectives, or pass tensors of different sizes. TORCH_DISTRIBUTED_DEBUG=DETAIL "
+        "then names the call.\n"
+        "2. NCCL_PROTO, NCCL_ALGO or NCCL_BUFFSIZE differs between nodes. Compare `env | grep ^NCCL_` and "
+        "/etc/nccl.conf.\n"
+        "3. The nodes run different NCCL releases. With NCCL_DEBUG=INFO, each prints its `NCCL version`."
+    ),
+)
+DIFFERENT_MODELS = Cause(
+    COLLECTIVE_FAILED,
+    "DDP finds that the ranks hold different models.",
+    "configure",
+    Fix(
+        "Check these causes in order.\n"
+        "1. The ranks build different models. Compare the code, the options and the data on every node.\n"
+        "2. If a count in the message is 0 or absurd, the first collective gave garbage. That points to peer access "
+        "between GPUs, and the job then runs with NCCL_P2P_DISABLE=1, though slower."
+    ),
+    job_error="DDP expects same model across all ranks",
+)
+EARLY_TIMEOUT = Cause(
+    COLLECTIVE_TIMEOUT,
+    "One of the job's first collectives did not finish in time.",
+    "retry",
+    Fix(
+        f"Check these causes in order.\n1. {_NETWORK}\n"
+        f"2. Peer access between GPUs hangs. The job then runs with NCCL_P2P_DISABLE=1, though slower.\n3. {_PROGRAM}"
+    ),
+    job_error=_WATCHDOG,
+)
+LATE_TIMEOUT = Cause(
+    COLLECTIVE_TIMEOUT,
+    "A collective did not finish in time, after earlier ones had passed.",
+    "retry",
+    Fix(f"Check these causes in order.\n1. {_PROGRAM}\n2. {_NETWORK}"),
+    job_error=_WATCHDOG,
+)
+RANKS_WAIT = Cause(
+    COLLECTIVE_TIMEOUT,
+    "Some ranks wait in a collective that the others have not called.",
+    "retry",
+    Fix(
+        "Check these causes in order.\n"
+        "1. A rank is busy, or took another path through the code. `py-spy dump --pid PID` shows where it is.\n"
+        "2. The ranks have data of unequal length. The job then stops at the end of an epoch.\n"
+        "3. A rank died, or lost its network. Its log then stops earlier than the others."
+    ),
+)
+
 COLLECTIVE_SKIPPED = Code(
     "collective.skipped",
     title="The all_reduce did not run",
     column="all_reduce",
-    meaning="The nodes have GPUs, but NCCL did not run on them, for example because they were busy or the "
-    "interpreter has no torch. This is a warning. Outside a sweep it is a failure under `--backend nccl`,"
-    " if NCCL ran on no node.",
-    action="retry",
-    fix="Run again when the GPUs are free, and name the job's interpreter with `--python`.",
+    meaning="The nodes have GPUs, but NCCL did not run on them. This is a warning. Outside a sweep it is a failure "
+    "under `--backend nccl`, if NCCL ran on no node.",
+)
+NCCL_NOT_RUN = Cause(
+    COLLECTIVE_SKIPPED,
+    "{This node has|These nodes have} GPUs, and NCCL did not run on them.",
+    "retry",
+    Fix("Run again with the job's own interpreter (--python) and with the GPUs free."),
 )
