@@ -12,7 +12,9 @@ RUN_INTERRUPTED = Code(
     column=None,
     meaning="Ctrl-C or another signal stopped preflight, so the report does not count as a pass.",
 )
-INTERRUPTED = Cause(RUN_INTERRUPTED, "The run was stopped, so this report is not complete.", "retry", Fix("Run it again."))
+INTERRUPTED = Cause(
+    RUN_INTERRUPTED, "The run was stopped, so this report is not complete.", "retry", Fix("Run it again.")
+)
 
 NODE_MISSING = Code(
     "node.missing",

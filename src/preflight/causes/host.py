@@ -153,7 +153,9 @@ FEW_PORTS = Cause(
     LIMITS_PORTS,
     "Too few ephemeral ports are free, and NCCL takes one for each connection. This is not the master port.",
     "configure",
-    Fix("Restore Linux's default range, and open it in the firewall too. If it is that already, `ss -s` shows its use."),
+    Fix(
+        "Restore Linux's default range, and open it in the firewall too. If it is that already, `ss -s` shows its use."
+    ),
     {
         "host": Fix(
             "To keep it after a reboot, put it in /etc/sysctl.d.",

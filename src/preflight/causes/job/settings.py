@@ -126,7 +126,9 @@ VARIABLE_NOT_SET = Cause(
     SETTINGS_SUSPECT,
     "{variable} is not set, and the job needs it to start.",
     "configure",
-    Fix("Start the job with torchrun, or set MASTER_ADDR, MASTER_PORT, RANK, LOCAL_RANK and WORLD_SIZE for every rank."),
+    Fix(
+        "Start the job with torchrun, or set MASTER_ADDR, MASTER_PORT, RANK, LOCAL_RANK and WORLD_SIZE for every rank."
+    ),
     job_error="expected, but not set",
 )
 MALFORMED_ENDPOINT = Cause(
