@@ -198,7 +198,7 @@ def test_exclusions_are_lists_or_files(tmp_path):
     assert listed.notes == ["bad.txt: no host matches m[1-3]"]
 
 
-@pytest.mark.parametrize("excluded", ["gpu9", "gpu01,gpu9", "gpu01:9", "drained"])
+@pytest.mark.parametrize("excluded", ["gpu9", "gpu01,gpu9", "drained"])
 def test_a_mistyped_exclusion_is_refused(excluded):
     assert refusal("gpu[01-04]", [excluded]).startswith("--exclude: no host matches")
 

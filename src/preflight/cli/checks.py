@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from preflight.cli import output
+from preflight.cli.files import files_read
 from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, RUNNING_JOB, STRICT, SWEEP, GroupedCommand, with_flags
+from preflight.cli.output import say as say
 from preflight.errors import INTERRUPTED, InputError
 from preflight.options import Options
-from preflight.text import printable
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -38,11 +39,6 @@ class TakesCommand(GroupedCommand):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
-
-
-def say(*sentences: str) -> None:
-    """Print preflight's own remarks on stderr, where they stay apart from a report and from a job's output."""
-    output.print_text("".join(f"preflight: {printable(sentence)}\n" for sentence in sentences), sys.stderr)
 
 
 def options_from(flags: dict[str, Any]) -> Options:
@@ -78,7 +74,7 @@ class _Inputs:
         files = output.Destinations.take_from(flags)
         options = options_from(flags)
         hosts = load_hosts(source, exclude)
-        files.check(inputs=[*filter(None, [source]), *exclude])
+        files.check([*filter(None, [source]), *exclude, *files_read(options)], options.previous)
         if options.sweep:
             options = replace(options, previous=_previous_sweep(options, hosts, files))
         if ask_pass:
@@ -138,7 +134,10 @@ def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **
     from preflight.survey.session import until_signal
 
     def present(report: Report, remarks: list[str]) -> None:
-        inputs.save_and_present(report, partial(output.show, format_name=format_name))
+        try:
+            inputs.save_and_present(report, partial(output.show, format_name=format_name))
+        except InputError as error:  # a full disk here must not stop a job that passed
+            say(str(error))
         say(*remarks)
 
     launch = Launch(command, inputs.hosts, inputs.options, strict)
@@ -230,7 +229,7 @@ def env(format_name: str, strict: bool, **flags: Any) -> int:
     report = inputs.check(explain_on_stderr)
     lines = _settings_lines(report, format_name, strict, inputs.options.allow_slower)
     if lines:
-        output.print_text("".join(f"{line}\n" for line in lines))
+        output.print_settings(lines)
     elif format_name == "shell":
         output.print_text("false\n")  # eval "$(preflight env)" would swallow the status
     return INTERRUPTED if report.interrupted else int(not lines)
