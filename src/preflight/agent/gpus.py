@@ -137,6 +137,9 @@ def describe(timeout: float, root: str = "") -> dict[str, object]:
     }
     if found["cards"] or found["wsl"] or find_program("nvidia-smi") or os.path.exists(f"{root}/dev/nvidiactl"):
         found.update(_ask_nvidia(readers, timeout, root))
+        # access() asks the device cgroup too, by which Slurm and containers hide GPUs.
+        files = [f"{root}/dev/nvidia{minor}" for minor in range(len(found["cards"]))]
+        found["opens_all_cards"] = bool(files) and all(os.access(path, os.R_OK | os.W_OK) for path in files)
     if found["amd"]:
         from . import amd
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from . import verbs
 from .channel import Channel
-from .verbs_port import Connection, Port, VerbsError
+from .verbs_port import Port, QueuePair, VerbsError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _QUICK_SECONDS = 0.001
 
 class Session:
     def __init__(self) -> None:
-        self._connections: dict[int, Connection] = {}
+        self._connections: dict[int, QueuePair] = {}
         self._inboxes: dict[int, int] = {}  # where each connection's peer writes, as an offset in the port's memory
 
     def open(self, ports: list[Any], route: dict[str, int], bulk: bool) -> dict[str, object]:
@@ -50,13 +50,13 @@ class Session:
                 inboxes = [_BULK_BYTES] * count if bulk else [_FULL_BYTES * (at + 1) for at in range(count)]
                 port = Port(library, devices[name], number, gid_index, inboxes[-1] + inboxes[0])
                 depth = _LONGEST_CHAIN * _CHAINS_IN_FLIGHT if bulk else 2
-                opened.append(self._add(first, [Connection(port, depth, route) for _ in inboxes], inboxes))
+                opened.append(self._add(first, [QueuePair(port, depth, route) for _ in inboxes], inboxes))
             except VerbsError as error:
                 opened.append({"failed_call": error.call, "errno": error.errno})
             first += count
         return {"ports": opened}
 
-    def _add(self, first: int, connections: list[Connection], inboxes: list[int]) -> dict[str, object]:
+    def _add(self, first: int, connections: list[QueuePair], inboxes: list[int]) -> dict[str, object]:
         port = connections[0].port
         port.memory[:_FULL_BYTES] = _PATTERN
         self._connections.update(enumerate(connections, first))

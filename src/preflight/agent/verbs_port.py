@@ -66,7 +66,7 @@ class Port:
         return [(completion.wr_id, completion.status) for completion in self._polled[:count]]
 
 
-class Connection:
+class QueuePair:
     """One queue pair. `route` holds the job's partition key index, service level and traffic class."""
 
     def __init__(self, port: Port, depth: int, route: dict[str, int]) -> None:

@@ -16,8 +16,9 @@ def node_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
     faults = list(torch_faults(observations))
     with_torch = jobs.keys() - {node for fault in faults for node in fault.nodes if fault.excludes}
     of_gpus = list(gpu_faults(observations, with_torch))
-    # The versions on a node whose torch or driver is broken follow from that.
-    comparable = with_torch - {node for fault in of_gpus if fault.code == "gpu.driver" for node in fault.nodes}
+    # A difference between two nodes names both, so it would outlast being hidden on one. That node is not compared.
+    explained = (fault for fault in of_gpus if "versions.mismatch" in fault.cause.hides)
+    comparable = with_torch - {node for fault in explained for node in fault.nodes}
     nccl_only = [
         *of_gpus,
         *version_faults(observations, comparable),

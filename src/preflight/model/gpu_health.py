@@ -6,15 +6,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from statistics import median_high, median_low
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from preflight.causes import Cause
+from preflight.causes.gpus import health
 from preflight.model.gpu_use import hardware_of, listed_gpus, named_by_environment, visibility_variables, visible_gpus
 from preflight.model.gpus import GpuState, ListedGpu
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
-
-Fatal = Literal["remap-failed", "reset", "ecc", "prohibited"]
-Doubtful = Literal["worn-out", "recovery", "slowdown", "pcie", "links", "fabric", "clique", "mode"]
 
 _RESET_ACTIONS = ("reset", "reboot", "drain")
 _HARDWARE_SLOWDOWNS = {0x8: "HW slowdown", 0x40: "HW thermal slowdown", 0x80: "HW power brake slowdown"}
@@ -23,7 +22,7 @@ _OPTIONAL_BRIDGE = re.compile(r"PCIe|NVL|RTX|Quadro|TITAN|\bA[34]0\b|MI210|MI100
 
 
 class Sign(NamedTuple):
-    kind: Fatal | Doubtful
+    cause: Cause
     gpu: ListedGpu
     detail: str
 
@@ -106,43 +105,44 @@ def _asks_for_reset(state: GpuState) -> bool:
 
 
 def _fatal_sign(gpu: ListedGpu, state: GpuState) -> Sign | None:
-    """Return the gravest sign that this GPU will stop or corrupt a job. The others follow from it."""
+    """Return the most severe sign that this GPU will stop or corrupt a job. The others follow from it."""
     if state.remap_failed:
-        return Sign("remap-failed", gpu, "remapped_rows.failure is Yes")
+        return Sign(health.MEMORY_WORN_OUT, gpu, "remapped_rows.failure is Yes")
     if state.uncorrected_errors:
-        return Sign("ecc", gpu, f"uncorrected ECC errors since the driver was loaded: {state.uncorrected_errors:,}")
+        detail = f"uncorrected ECC errors since the driver was loaded: {state.uncorrected_errors:,}"
+        return Sign(health.ECC_ERRORS, gpu, detail)
     if _asks_for_reset(state):
-        return Sign("reset", gpu, f"gpu_recovery_action is {state.recovery_action}")
+        return Sign(health.NEEDS_RESET, gpu, f"gpu_recovery_action is {state.recovery_action}")
     if state.remap_pending:
-        return Sign("reset", gpu, "remapped_rows.pending is Yes")
+        return Sign(health.NEEDS_RESET, gpu, "remapped_rows.pending is Yes")
     if state.retirement_pending:
-        return Sign("reset", gpu, "retired_pages.pending is Yes")
+        return Sign(health.NEEDS_RESET, gpu, "retired_pages.pending is Yes")
     if state.compute_mode == "Prohibited":
-        return Sign("prohibited", gpu, "compute_mode is Prohibited")
+        return Sign(health.COMPUTE_PROHIBITED, gpu, "compute_mode is Prohibited")
     return None
 
 
 def _own_signs(gpu: ListedGpu, state: GpuState) -> Iterator[Sign]:
     if state.sram_worn_out:
-        yield Sign("worn-out", gpu, "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded is Yes")
+        yield Sign(health.MEMORY_WORN_OUT, gpu, "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded is Yes")
     if state.recovery_action not in (None, "None") and not _asks_for_reset(state):
-        yield Sign("recovery", gpu, f"gpu_recovery_action is {state.recovery_action}")
+        yield Sign(health.NEEDS_RESET, gpu, f"gpu_recovery_action is {state.recovery_action}")
     if reasons := [name for bit, name in _HARDWARE_SLOWDOWNS.items() if bit & (state.clock_events or 0)]:
-        yield Sign("slowdown", gpu, ", ".join(reasons))
+        yield Sign(health.THROTTLED, gpu, ", ".join(reasons))
 
 
 def _fabric_signs(gpu: ListedGpu, state: GpuState, peers: Peers, gpus_on_node: int) -> Iterator[Sign]:
     if state.fabric_state in ("Not Started", "In Progress"):
         if gpus_on_node > 1 or gpu.name in peers.in_a_fabric:  # a lone GPU in a virtual machine may never join one
-            yield Sign("fabric", gpu, f"fabric.state is {state.fabric_state}")
+            yield Sign(health.FABRIC_DEGRADED, gpu, f"fabric.state is {state.fabric_state}")
     elif state.fabric_state == "Completed" and state.fabric_status not in (None, "Success"):
-        yield Sign("fabric", gpu, f"fabric.status is {state.fabric_status}")
+        yield Sign(health.FABRIC_DEGRADED, gpu, f"fabric.status is {state.fabric_status}")
     elif state.fabric_health in ("Unhealthy", "Limited Capacity"):
-        yield Sign("fabric", gpu, f"fabric.health.summary is {state.fabric_health}")
+        yield Sign(health.FABRIC_DEGRADED, gpu, f"fabric.health.summary is {state.fabric_health}")
     elif state.fabric_bandwidth == "Degraded":
-        yield Sign("fabric", gpu, "fabric.health.bandwidth is Degraded")
+        yield Sign(health.FABRIC_DEGRADED, gpu, "fabric.health.bandwidth is Degraded")
     elif (domain := _domain(state)) and (shared := peers.shared_clique(*domain)) is not None:
-        yield Sign("clique", gpu, f"clique {state.clique}, while the rest of its rack is in {shared}")
+        yield Sign(health.ALONE_IN_CLIQUE, gpu, f"clique {state.clique}, while the rest of its rack is in {shared}")
 
 
 def _relative_signs(gpu: ListedGpu, state: GpuState, peers: Peers, gpus_on_node: int) -> Iterator[Sign]:
@@ -153,17 +153,17 @@ def _relative_signs(gpu: ListedGpu, state: GpuState, peers: Peers, gpus_on_node:
         # Desktop boards differ in their slots, so there it takes a majority to set the standard.
         width = widths.low if "RTX" in gpu.name or "GeForce" in gpu.name else widths.high
         if state.pcie_width < min(width, state.pcie_max_width or width):
-            yield Sign("pcie", gpu, f"x{state.pcie_width}, where like GPUs have x{width}")
+            yield Sign(health.NARROW_PCIE, gpu, f"x{state.pcie_width}, where others of its model have x{width}")
     has_no_bridge = not state.links and (gpus_on_node == 1 or _OPTIONAL_BRIDGE.search(gpu.name))
     links = peers.usual("links", gpu, state.links, gpus_on_node)
     if links and state.links is not None and state.links < links.high and not has_no_bridge:
-        yield Sign("links", gpu, f"{state.links} active, where like GPUs have {links.high}")
+        yield Sign(health.LINKS_DOWN, gpu, f"{state.links} active, where others of its model have {links.high}")
     if (ecc := usual("ecc")) and ecc.low and not state.ecc:
-        yield Sign("mode", gpu, "ECC is off")
+        yield Sign(health.ODD_MODE, gpu, "ECC is off")
     elif (mig := usual("mig")) and not mig.high and state.mig:
-        yield Sign("mode", gpu, "MIG is on")
+        yield Sign(health.ODD_MODE, gpu, "MIG is on")
     elif (exclusive := usual("exclusive")) and not exclusive.high and _is_exclusive(state):
-        yield Sign("mode", gpu, f"compute_mode is {state.compute_mode}")
+        yield Sign(health.ODD_MODE, gpu, f"compute_mode is {state.compute_mode}")
 
 
 def _states(info: NodeInfo, age: int) -> Iterator[tuple[ListedGpu, GpuState]]:
@@ -199,7 +199,7 @@ class Doubts(NamedTuple):
 
 def doubts(info: NodeInfo, peers: Peers) -> Doubts:
     found, latest = Doubts([], []), list(_doubtful_signs(info, peers, 0))
-    earlier = {(sign.kind, sign.gpu.bus_id) for sign in _doubtful_signs(info, peers, 1)} if latest else set()
+    earlier = {(sign.cause, sign.gpu.bus_id) for sign in _doubtful_signs(info, peers, 1)} if latest else set()
     for sign in latest:
-        (found.confirmed if (sign.kind, sign.gpu.bus_id) in earlier else found.unconfirmed).append(sign)
+        (found.confirmed if (sign.cause, sign.gpu.bus_id) in earlier else found.unconfirmed).append(sign)
     return found

@@ -102,6 +102,7 @@ class AmdGpus:
 class Hardware:
     cards: list[str] = field(default_factory=list)  # NVIDIA GPUs on the PCI bus
     listed: list[ListedGpu] = field(default_factory=list)  # by nvidia-smi
+    opens_all_cards: bool = False  # no scheduler or container keeps a card's device file from this login
     smi_error: str = ""
     cuda: CudaDriver = CudaDriver()
     hung: list[str] = field(default_factory=list)

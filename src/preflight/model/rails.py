@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from preflight.model.rdma import RdmaPort, Role
+from preflight.model.rdma import PortRole, RdmaPort
 
 
 @dataclass(frozen=True, slots=True)
 class Rail:
-    role: Role  # its subnet is empty on a routed fabric, where most nodes do not share one
+    role: PortRole  # its subnet is empty on a routed fabric, where most nodes do not share one
     ports: dict[str, RdmaPort]  # by node
     is_usual: bool  # the usual node has a port on it
 
@@ -36,8 +36,8 @@ class _Shape(NamedTuple):
     slot: tuple[str, int]
 
     @property
-    def role(self) -> Role:
-        return Role(self.link_layer, self.subnet, self.gbps)
+    def role(self) -> PortRole:
+        return PortRole(self.link_layer, self.subnet, self.gbps)
 
 
 _Layout = tuple[_Shape, ...]
@@ -76,10 +76,10 @@ def _match(layout: _Layout, usual: _Layout) -> dict[int, int]:
     return places
 
 
-def _rail_keys(layout: _Layout, usual: _Layout) -> list[int | tuple[Role, int]]:
+def _rail_keys(layout: _Layout, usual: _Layout) -> list[int | tuple[PortRole, int]]:
     """Return each port's place in `usual`, or for a port beyond those its role and a count."""
-    places, extras = _match(layout, usual), Counter[Role]()
-    keys: list[int | tuple[Role, int]] = []
+    places, extras = _match(layout, usual), Counter[PortRole]()
+    keys: list[int | tuple[PortRole, int]] = []
     for at, shape in enumerate(layout):
         if at in places:
             keys.append(places[at])
@@ -92,7 +92,7 @@ def _rail_keys(layout: _Layout, usual: _Layout) -> list[int | tuple[Role, int]]:
 def _usual_layout(layouts: Counter[_Layout]) -> _Layout:
     """Return a layout with the commonest set of roles, and among equally common ones the fastest."""
     roles = {layout: tuple(sorted(shape.role for shape in layout)) for layout in layouts}
-    nodes = Counter[tuple[Role, ...]]()
+    nodes = Counter[tuple[PortRole, ...]]()
     for layout, number in layouts.items():
         nodes[roles[layout]] += number
     return max(layouts, key=lambda one: (nodes[roles[one]], sum(shape.gbps for shape in one), layouts[one]))

@@ -59,7 +59,7 @@ def usual_kind(kinds: Iterable[str]) -> str:
     return max(counts, key=lambda kind: (counts[kind], kind == best, kind in ROUTABLE_KINDS), default=best)
 
 
-class Role(NamedTuple):
+class PortRole(NamedTuple):
     """What a port is for. Ports are compared by this, since their names differ between nodes."""
 
     link_layer: str
@@ -100,8 +100,8 @@ class RdmaPort:
         return self.driver == "efa"
 
     @property
-    def role(self) -> Role:
-        return Role(self.link_layer, self.subnet, self.gbps)
+    def role(self) -> PortRole:
+        return PortRole(self.link_layer, self.subnet, self.gbps)
 
 
 def _slot(port: RdmaPort) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from preflight.model.rdma import RdmaPort
+from preflight.model.rdma import Gid, RdmaPort
 
 AUTOMATIC_GID = -1  # the value of NCCL_IB_GID_INDEX that leaves the choice to NCCL
+CROSS_NIC = "NCCL_CROSS_NIC"
 
 
 class End(NamedTuple):
@@ -38,12 +39,12 @@ class Path(NamedTuple):
         return self.source.rail if self.source.rail == self.target.rail else ""
 
 
-class Failure(NamedTuple):
+class PathFailure(NamedTuple):
     kind: Literal["dead", "mtu", "corrupt"]
     detail: str
 
 
-Results = dict[Path, Failure | None]  # None is a pass
+Results = dict[Path, PathFailure | None]  # None is a pass
 
 
 class SetupError(NamedTuple):
@@ -93,7 +94,7 @@ class Probed:
     results: Results = field(default_factory=dict)
 
     @cached_property
-    def failed(self) -> dict[Path, Failure]:
+    def failed(self) -> dict[Path, PathFailure]:
         return {path: failure for path, failure in self.results.items() if failure}
 
     @cached_property
@@ -130,6 +131,10 @@ class RdmaSurvey(Probed):
     sampled: bool = False
     bandwidths: list[Bandwidth] = field(default_factory=list)
 
+    def gid(self, end: End, index: int) -> Gid | None:
+        """Return an entry of a port's GID table, or None if it is empty."""
+        return next((gid for gid in self.ports[end].gids if gid.index == index), None)
+
     @cached_property
     def rails(self) -> dict[str, dict[str, End]]:
         """The ends of each rail, by node."""
@@ -155,5 +160,5 @@ class RdmaSurvey(Probed):
     @cached_property
     def untested(self) -> list[End]:
         """The needed ends that passed no probe, and failed none on their own rail."""
-        assessment = self.working.union(*(path for path in self.failed if path.rail))
-        return [end for ends in self.needed.values() for end in ends if end not in assessment]
+        tested = self.working.union(*(path for path in self.failed if path.rail))
+        return [end for ends in self.needed.values() for end in ends if end not in tested]

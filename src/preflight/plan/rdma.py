@@ -11,9 +11,8 @@ from preflight.model.nccl.gid import gid_rule
 from preflight.model.nccl.settings import integer
 from preflight.model.rails import rails_of
 from preflight.model.rdma import RdmaPort
-from preflight.model.rdma_probes import End, Path, RdmaSurvey
+from preflight.model.rdma_probes import CROSS_NIC, End, Path, RdmaSurvey
 
-CROSS_NIC = "NCCL_CROSS_NIC"
 # Each peer takes a queue pair and 12 KiB of locked memory on every port.
 _LARGEST_FULL_MESH = {"sampled": 5, "auto": 32, "full": 256}
 _NODES_ACROSS_RAILS = 8  # routes between rails are a property of the fabric, so a few nodes show them

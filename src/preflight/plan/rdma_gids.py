@@ -11,11 +11,6 @@ from preflight.model.rdma import ETHERNET, ROUTABLE_KINDS, Gid
 from preflight.model.rdma_probes import AUTOMATIC_GID, End, GidTrial, Path, RdmaSurvey
 
 
-def gid_of(survey: RdmaSurvey, end: End, index: int) -> Gid | None:
-    """Return an entry of a port's GID table, or None if it is empty."""
-    return next((gid for gid in survey.ports[end].gids if gid.index == index), None)
-
-
 def _distance(one: Gid, other: Gid | None) -> int:
     """Count the bits that follow the common prefix of two addresses."""
     if not other:
@@ -49,7 +44,7 @@ def _candidates(survey: RdmaSurvey, jobs: Jobs, roce: dict[str, list[End]]) -> I
         yield _trial(dict.fromkeys(roce, AUTOMATIC_GID), chosen)
     # Of a port's several addresses, the right one is likely to be close to an address that works on its rail.
     working = {end.rail: end for ends in roce.values() for end in ends if end in survey.working}
-    examples = {rail: gid_of(survey, end, end.gid_index) for rail, end in working.items()}
+    examples = {rail: survey.gid(end, end.gid_index) for rail, end in working.items()}
     for kind in ROUTABLE_KINDS:
         best = {node: _best_index(survey, ends, kind, examples) for node, ends in roce.items()}
         indexes = {node: index for node, index in best.items() if index is not None}

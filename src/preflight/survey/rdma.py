@@ -8,14 +8,15 @@ from dataclasses import replace
 from preflight.model.gpu_use import idle_nodes
 from preflight.model.job import Jobs
 from preflight.model.rdma_probes import Path, RdmaSurvey
+from preflight.model.rdma_speeds import slow_ports
 from preflight.plan import rdma, rdma_sweep
 from preflight.plan.rdma_gids import gid_trials, under
 from preflight.survey.cluster import Cluster
-from preflight.survey.rdma_session import Session
+from preflight.survey.rdma_session import ProbeSession
 
 
-async def _probe(cluster: Cluster, jobs: Jobs, paths: list[Path]) -> Session:
-    session = Session(cluster, jobs, paths)
+async def _probe(cluster: Cluster, jobs: Jobs, paths: list[Path]) -> ProbeSession:
+    session = ProbeSession(cluster, jobs, paths)
     await session.connect()
     await session.probe()
     await session.close()
@@ -66,7 +67,7 @@ async def measure_bandwidth(cluster: Cluster) -> None:
         "Ports that seem slow are measured twice."
     )
     paths = dict.fromkeys(Path(*sorted(path)) for senders in rounds for own in senders.values() for path in own)
-    session = Session(cluster, cluster.assessment.view.jobs, list(paths))
+    session = ProbeSession(cluster, cluster.assessment.view.jobs, list(paths))
 
     async def run(schedule: list[rdma_sweep.Round]) -> RdmaSurvey:
         measured = list(survey.bandwidths)
@@ -76,6 +77,6 @@ async def measure_bandwidth(cluster: Cluster) -> None:
 
     await session.connect(bulk=True)
     survey = await run(rounds)
-    survey = await run(rdma_sweep.rechecks(rounds, rdma_sweep.slow_ports(survey, cluster.observations.nodes)))
+    survey = await run(rdma_sweep.rechecks(rounds, slow_ports(survey, cluster.observations.nodes)))
     await session.close()
     cluster.record(rdma=survey)

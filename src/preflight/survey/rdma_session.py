@@ -11,7 +11,7 @@ from functools import cached_property
 from preflight.model import calls
 from preflight.model.job import Jobs
 from preflight.model.nccl.settings import integer
-from preflight.model.rdma_probes import Bandwidth, End, Failure, Path, Results, SetupError, StepAnswer
+from preflight.model.rdma_probes import Bandwidth, End, Path, PathFailure, Results, SetupError, StepAnswer
 from preflight.survey.cluster import Cluster
 
 _ROUTE_VARIABLES = {"pkey_index": "NCCL_IB_PKEY", "service_level": "NCCL_IB_SL", "traffic_class": "NCCL_IB_TC"}
@@ -26,19 +26,21 @@ def _peer(side: Side) -> Side:
     return side ^ 1
 
 
-def _write_failure(small: tuple[int, int], full: tuple[int, int]) -> Failure | None:
+def _write_failure(small: tuple[int, int], full: tuple[int, int]) -> PathFailure | None:
     """Read the statuses of the writes from both ends. 0 is a success."""
     if not any(full):
         return None
     # An end that gives up on its full-size packets stops answering, so one small write that passed is enough.
     if any(one == 0 and other in _NO_ANSWER for one, other in zip(small, full, strict=True)):
-        return Failure("mtu", "small writes pass, and full-size packets get no answer")
+        return PathFailure("mtu", "small writes pass, and full-size packets get no answer")
     if status := next((status for status in (*small, *full) if status and status not in _NO_ANSWER), None):
-        return Failure("dead", f"the write completed with status {status} ({_WRITE_ERRORS.get(status, 'an error')})")
-    return Failure("dead", "no answer")
+        return PathFailure(
+            "dead", f"the write completed with status {status} ({_WRITE_ERRORS.get(status, 'an error')})"
+        )
+    return PathFailure("dead", "no answer")
 
 
-class Session:
+class ProbeSession:
     """Connect some paths, and probe or measure them.
 
     A path gets no result if a node is lost or a library breaks on the way, since that says nothing of the path.
@@ -113,7 +115,7 @@ class Session:
         for side, error in errors.items():
             if error:
                 detail = f"ibv_modify_qp failed on {self._nodes[side]}: {os.strerror(error % 256)}"
-                self.results.setdefault(self._paths[side // 2], Failure("dead", detail))
+                self.results.setdefault(self._paths[side // 2], PathFailure("dead", detail))
             elif errors.get(_peer(side)) == 0:
                 self._connected.add(side)
 
@@ -133,7 +135,7 @@ class Session:
             if one in intact and other in intact:
                 failure = _write_failure((small[one], small[other]), (full[one], full[other]))
                 if not failure and not (intact[one] and intact[other]):
-                    failure = Failure("corrupt", "the write completed, and other bytes arrived")
+                    failure = PathFailure("corrupt", "the write completed, and other bytes arrived")
                 self.results[path] = failure
 
     @cached_property

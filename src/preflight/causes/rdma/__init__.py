@@ -1,5 +1,5 @@
 """RDMA ports and paths."""
 
-from preflight.causes.rdma import codes, memory, paths, ports, transports
+from preflight.causes.rdma import codes, memory, paths, ports, transports, unchecked
 
-PARTS = (codes, transports, ports, paths, memory)
+PARTS = (codes, transports, ports, paths, memory, unchecked)

@@ -4,12 +4,19 @@ from dataclasses import replace
 from functools import partial
 
 from preflight.causes.cause import Cause, Fix
+from preflight.causes.network import connections
 from preflight.causes.rdma.codes import NO_ANSWER, RDMA_GID, RDMA_PATH
 
 _gid = partial(
     Cause, RDMA_GID, action="configure", job_error="Call to ibv_modify_qp failed, or Got completion with error 12"
 )
 _path = partial(Cause, RDMA_PATH, action="network", job_error=NO_ANSWER)
+_CHECK_PATH = (
+    "RoCE needs a route, the right VLAN, and UDP port 4791 open in every firewall and switch. On InfiniBand, check "
+    "the switch that each cable goes to, the subnet manager's routes, and the partition (NCCL_IB_PKEY)."
+)
+# A cable that carries no RDMA carries no TCP either.
+_dead = partial(_path, fix=Fix(_CHECK_PATH), hides=(connections.UNUSED_NETWORK_BLOCKED,))
 _EFA_RULES = "On EFA, the nodes must share a zone, and their security group must allow all traffic to and from itself."
 
 WRONG_GID = _gid(
@@ -53,13 +60,16 @@ ONLY_TCP_WORKS = _path(
         "often at a tenth of the speed:\n  export NCCL_NET=Socket"
     ),
 )
-DEAD_ROCE_PATH = _path(
-    "RoCE traffic does not get through {where}.",
-    fix=Fix("It needs a route, the right VLAN, and UDP port 4791 open in every firewall, switch and security group."),
+DEAD_PORT = _dead("RDMA traffic does not get through {where}.", drains=True)
+DEAD_PATHS = _dead("RDMA traffic does not get through {where}. The fault may lie in a switch.")
+DEAD_FABRIC = _dead(
+    "RDMA traffic does not get through between any two nodes.",
+    fix=Fix(f"{_CHECK_PATH} Until then NCCL_NET=Socket runs the job over TCP, several times slower."),
 )
-DEAD_INFINIBAND_PATH = _path(
-    "InfiniBand traffic does not get through {where}.",
-    fix=Fix("Check the switch that each cable goes to, the subnet manager's routes, and the partition (NCCL_IB_PKEY)."),
+SMALL_MTU_IN_FABRIC = replace(
+    connections.RDMA_MTU,
+    summary="Full-size RDMA packets are dropped {where}. A switch may have a smaller MTU.",
+    drains=False,
 )
 CORRUPT_WRITES = _path(
     "RDMA writes deliver wrong bytes {where}.",
@@ -68,9 +78,8 @@ CORRUPT_WRITES = _path(
         "The NIC reported success, so suspect its firmware or the IOMMU. Look for DMAR faults in the kernel's log."
     ),
     job_error="No error: wrong results, or a hang",
+    drains=True,
 )
-# Where one port fails with all its peers, the fault is its own machine's.
-AT_ONE_PORT = {cause: replace(cause, drains=True) for cause in (DEAD_ROCE_PATH, DEAD_INFINIBAND_PATH, CORRUPT_WRITES)}
 DEAD_SIDE_PORT = _path(
     "RDMA does not work on a management or storage NIC, which NCCL should pass over for faster ones.",
     fix=Fix("Nothing, unless NCCL's log shows that it uses this NIC. Then leave it out with NCCL_IB_HCA."),

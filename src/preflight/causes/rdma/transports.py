@@ -1,8 +1,9 @@
 """Why NCCL leaves RDMA hardware unused, or chooses another transport than on the other nodes."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
+from preflight.causes import job
 from preflight.causes.cause import Cause, Fix
 from preflight.causes.rdma.codes import MIXED_TRANSPORTS, RDMA_MISMATCH, RDMA_UNUSED, SLOW_JOB
 
@@ -97,16 +98,23 @@ NIC_COUNTS_DIFFER = _mismatch(
     job_error="Detected mixed local Net device counts",
 )
 
-# What keeps all nodes on sockets only slows a job down. On some of them it stops the job, and has the same fix.
-ON_SOME_NODES = {
-    cause: replace(SOME_ON_SOCKETS, fix=cause.fix, fix_at=cause.fix_at, action=cause.action)
-    for cause in (
-        TURNED_OFF,
-        NO_PORT_MATCHES,
-        NO_DEVICE_ACCESS,
-        NO_VERBS_LIBRARY,
-        NO_ACTIVE_PORT,
-        NO_OFI_PLUGIN,
-        NO_TCPXO_PLUGIN,
-    )
-}
+NO_NAMED_NETWORK = Cause(
+    job.SETTINGS_SUSPECT,
+    "NCCL_NET names a network that {this node does|these nodes do} not have.",
+    "configure",
+    Fix("Remove NCCL_NET, or correct it. NCCL itself has only IB and Socket, and other names need their plugin."),
+    job_error="Failed to initialize any NET plugin, or Error: network not found",
+    column="rdma",
+)
+DISABLE_IGNORED = Cause(
+    job.SETTINGS_SUSPECT,
+    "NCCL_IB_DISABLE has no effect, because a plugin drives the RDMA ports.",
+    "configure",
+    Fix("If RDMA is meant to be off, set NCCL_NET=Socket, which is several times slower."),
+)
+
+
+@cache
+def due_to(effect: Cause, obstacle: Cause | None) -> Cause:
+    """Return the effect with the obstacle's fix. What keeps a node on sockets can also stop the job."""
+    return replace(effect, action=obstacle.action, fix=obstacle.fix, fix_at=obstacle.fix_at) if obstacle else effect

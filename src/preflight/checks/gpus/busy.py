@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from preflight.causes.gpus import use
 from preflight.checks.fault import Fault
 from preflight.model.gpu_use import Gpu, is_busy
 from preflight.options import Options
@@ -31,26 +32,10 @@ def busy_faults(node: str, gpus: list[Gpu], options: Options) -> Iterator[Fault]
         uses = list(map(_use, busy[:_GPUS_SHOWN]))
         if len(busy) > _GPUS_SHOWN:
             uses.append(f"and {len(busy) - _GPUS_SHOWN} more")
-        yield Fault(
-            code="gpu.busy",
-            severity="info" if options.sweep else "warn",
-            nodes={node: "; ".join(uses)},
-            summary="Other processes use these GPUs."
-            if options.use_busy_gpus
-            else "Other processes use these GPUs, which were left alone.",
-            fix="Wait for those processes or end them. To test the GPUs all the same, give --use-busy-gpus.",
-            job_error="CUDA out of memory, or a job that runs at a fraction of its speed",
-        )
+        yield Fault(cause=use.IN_USE, severity="info" if options.sweep else "warn", nodes={node: "; ".join(uses)})
     if full:
-        fix = "Find the holder on the host, outside any container."
-        if full[0].state.coherent:
-            fix += " On Grace it may be Linux's file cache, which `sudo sysctl vm.drop_caches=1` empties."
         yield Fault(
-            code="gpu.memory",
+            cause=use.MEMORY_HELD_BY_CACHE if full[0].state.coherent else use.MEMORY_HELD,
             nodes={node: "; ".join(f"GPU {gpu.ordinal}: {gpu.listed.free_mib} MiB free" for gpu in full if gpu.listed)},
-            summary="A GPU has under 1 GiB free. No job that is visible from here holds it.",
-            fix=fix,
-            commands={node: "sudo fuser -v /dev/kfd" if full[0].vendor == "AMD" else "sudo fuser -v /dev/nvidia*"},
-            job_error="CUDA error: out of memory",
             excludes=True,
         )

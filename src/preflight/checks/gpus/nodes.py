@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from preflight.causes.gpus.driver import NO_PCI_PATH
 from preflight.checks.fault import Fault
 from preflight.checks.gpus.busy import busy_faults
 from preflight.checks.gpus.count import count_faults
@@ -11,12 +12,9 @@ from preflight.checks.gpus.driver import driver_fault, hang_fault, predicted_fau
 from preflight.checks.gpus.health import health_failures, health_warnings
 from preflight.checks.gpus.torch import build_fault, kernel_fault
 from preflight.model.gpu_use import Gpu, hardware_of, visible_gpus
-from preflight.model.nccl import versions
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
-from preflight.model.ranks import backend_of
 
-_WORKS_WITHOUT_PCI_PATH = (2, 10, 3)  # it hangs such a GPU off an unknown CPU
 _FIND_GPUS = {"cards", "amd", "listed", "cuda"}  # the agent's readers
 
 
@@ -26,24 +24,7 @@ def _path_faults(info: NodeInfo, gpus: list[Gpu], observations: Observations) ->
     if not missing or any(a.backend == "nccl" and info.name in a.group.nodes for a in observations.attempts):
         return
     detail = f"/sys/class/pci_bus/{missing[0][:7]}/../../{missing[0]} does not resolve"
-    version = versions.known(info.software, info.torch)
-    if version and version < _WORKS_WITHOUT_PCI_PATH:
-        yield Fault(
-            code="gpu.pci-path",
-            nodes={info.name: f"{detail}, and NCCL is {versions.spell(version)}"},
-            summary="This old NCCL cannot find a GPU in sysfs. That happens in containers and under WSL.",
-            fix="Install torch 1.13 or later, whose NCCL does without. Or, in a container, mount the host's /sys.",
-            job_error="Could not find real path of /sys/class/pci_bus/..., then unhandled system error",
-            excludes=backend_of(observations) != "nccl",
-        )
-    else:
-        yield Fault(
-            code="gpu.pci-path",
-            severity="info",
-            nodes={info.name: detail},
-            summary="A GPU has no entry in sysfs. NCCL 2.10.3 and later start without it, and guess the topology.",
-            fix="Nothing under WSL. In a container with several GPUs or NICs, mount the host's /sys.",
-        )
+    yield Fault(cause=NO_PCI_PATH, severity="info", nodes={info.name: detail})
 
 
 def _first_causes(info: NodeInfo, gpus: list[Gpu]) -> list[Fault]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
+from preflight.causes.gpus import driver
 from preflight.checks.fault import Fault
+from preflight.checks.gpus.driver import unusable
 from preflight.model.gpu_use import Gpu, hardware_of
 from preflight.model.gpus import Hardware
 from preflight.model.node import NodeInfo
 from preflight.text import count
 
 _DRIVER_FLOORS = {11: 450, 12: 525, 13: 580}  # by CUDA major release; any minor release runs on them
-_REINSTALL = "Install a build of torch that fits: https://pytorch.org/get-started/locally/"
 
 
 def has_kernels(architectures: list[str], capability: tuple[int, int]) -> bool:
@@ -31,19 +33,13 @@ def _leading_number(version: str) -> int:
 def _driver_too_old(cuda: str, hardware: Hardware) -> str:
     """Say how the driver falls short of this CUDA release, or return nothing."""
     major = _leading_number(cuda)
-    driver = hardware.listed[0].driver if hardware.listed else ""
+    release = hardware.listed[0].driver if hardware.listed else ""
     if hardware.cuda.version:  # libcuda's own word comes first, since a compatibility package can lift an old driver
         too_old = hardware.cuda.version // 1000 < major
     else:
-        too_old = 0 < _leading_number(driver) < _DRIVER_FLOORS.get(major, 0)
+        too_old = 0 < _leading_number(release) < _DRIVER_FLOORS.get(major, 0)
     floor = f", which needs {_DRIVER_FLOORS[major]} or later" if major in _DRIVER_FLOORS else ""
-    return f"driver {driver or 'of unknown version'}; torch is built for CUDA {cuda}{floor}" if too_old else ""
-
-
-def _misfit(info: NodeInfo, detail: str, summary: str, job_error: str, fix: str = _REINSTALL) -> Fault:
-    return Fault(
-        code="gpu.driver", nodes={info.name: detail}, summary=summary, fix=fix, job_error=job_error, excludes=True
-    )
+    return f"driver {release or 'of unknown version'}; torch is built for CUDA {cuda}{floor}" if too_old else ""
 
 
 def build_fault(info: NodeInfo, gpus: list[Gpu]) -> Fault | None:
@@ -54,22 +50,14 @@ def build_fault(info: NodeInfo, gpus: list[Gpu]) -> Fault | None:
     if not build.uses_gpus and not torch:  # with no collective asked for, a CPU build may not be the job's
         return None
     vendor = gpus[0].vendor
-    detail = f"torch {build.version}, {count(len(gpus), f'{vendor} GPU')}"
-    if not build.uses_gpus:
-        summary = "The job's torch is a CPU build, and cannot see the GPUs."
-        return _misfit(info, detail, summary, "Torch not compiled with CUDA enabled")
-    if vendor == "AMD" and not build.hip:
-        summary = "The job's torch is built for CUDA, and AMD GPUs need ROCm."
-        return _misfit(info, detail, summary, "Found no NVIDIA driver on your system")
-    if vendor == "NVIDIA" and not build.cuda:
-        summary = "The job's torch is built for ROCm, and NVIDIA GPUs need CUDA."
-        return _misfit(info, detail, summary, "No HIP GPUs are available")
+    if not (build.hip if vendor == "AMD" else build.cuda):
+        target = "CUDA" if build.cuda else "ROCm" if build.hip else "the CPU"
+        detail = f"torch {build.version} is built for {target}, and the node has {count(len(gpus), f'{vendor} GPU')}"
+        return unusable(driver.WRONG_TORCH_BUILD, info, detail)
     if build.cuda and (shortfall := _driver_too_old(build.cuda, hardware_of(info))):
-        summary, error = "The driver is too old for this torch.", "The NVIDIA driver on your system is too old"
-        return _misfit(info, shortfall, summary, error, f"Upgrade the driver. Or: {_REINSTALL}")
+        return unusable(driver.DRIVER_TOO_OLD, info, shortfall)
     if torch and not torch.error and not torch.gpus:
-        detail = torch.gpu_error or "torch.cuda.is_available() is False"
-        return _misfit(info, detail, "torch cannot use the GPUs.", "No CUDA GPUs are available")
+        return unusable(driver.WRONG_TORCH_BUILD, info, torch.gpu_error or "torch.cuda.is_available() is False")
     return None
 
 
@@ -90,13 +78,6 @@ def kernel_fault(info: NodeInfo, gpus: list[Gpu]) -> Fault | None:
     built = info.torch.architectures if info.torch else []
     for gpu in gpus:
         if architecture := _lacking_architecture(info, gpu, built):
-            return Fault(
-                code="gpu.driver",
-                nodes={info.name: f"GPU {gpu.ordinal} is {architecture}; torch has {' '.join(built)}"},
-                summary="This torch has no kernels for a GPU that the job would see.",
-                fix=f"Hide that GPU from the job if it only drives a screen. Otherwise: {_REINSTALL}",
-                job_error="no kernel image is available for execution on the device, or invalid device function",
-                excludes=True,
-                predicts="nccl",
-            )
+            detail = f"GPU {gpu.ordinal} is {architecture}; torch has {' '.join(built)}"
+            return replace(unusable(driver.NO_KERNELS, info, detail), predicts="nccl")
     return None

@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from preflight.model.rdma import ETHERNET, Gid, usual_kind
-from preflight.model.rdma_probes import End, Failure, GidTrial, Path, Probed, RdmaSurvey
+from preflight.checks.network.patterns import Pattern, patterns
+from preflight.checks.rdma.gids import misfits
+from preflight.model.rdma import ETHERNET, Gid
+from preflight.model.rdma_probes import End, GidTrial, Path, PathFailure, Probed, RdmaSurvey
 from preflight.model.topology import components, fewest_to_drop
-from preflight.plan.rdma_gids import gid_of
 
 Shape = Literal["gid", "port", "pair", "split", "rail"]
+_SHAPES: dict[str, Shape] = {"everywhere": "rail", "partition": "split", "pair": "pair", "some": "pair"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,7 @@ class Probes:
         self.survey, self._nodes = survey, nodes
         self._moved: Mapping[End, End] = trial.moved if trial else {}
         self.outcome: Probed = trial or survey
-        self.failed: dict[Path, Failure] = {
+        self.failed: dict[Path, PathFailure] = {
             path: failure for path, failure in self.outcome.failed.items() if self.is_present(path)
         }
 
@@ -51,7 +53,7 @@ class Probes:
         return self._moved.get(end, end).gid_index
 
     def gid(self, end: End) -> Gid | None:
-        return gid_of(self.survey, end, self.gid_index(end))
+        return self.survey.gid(end, self.gid_index(end))
 
     def is_roce(self, end: End) -> bool:
         return self.survey.ports[end].link_layer == ETHERNET
@@ -71,50 +73,35 @@ def _wrong_gids(probes: Probes, ends: list[End], failed: list[Path]) -> set[End]
     if not probes.is_roce(ends[0]):
         return set()
     gids = {end: probes.gid(end) for end in ends}
-    usual = usual_kind(gid.kind for gid in gids.values() if gid)
-    wrong = set()
-    for path in failed:
-        for end, peer in (path, path[::-1]):
-            own, other = gids[end], gids[peer]
-            if not own or (other and own.kind not in (usual, other.kind)):
-                wrong.add(end)
-    return wrong
+    kinds, (_, odd) = {end: gid.kind for end, gid in gids.items() if gid}, misfits(gids)
+    sides = (side for path in failed for side in (path, path[::-1]))
+    return {
+        end for end, peer in sides if end in odd and (end not in kinds or kinds.get(peer, kinds[end]) != kinds[end])
+    }
 
 
-def _pairs(ends: list[End], failed: list[Path]) -> Iterator[Break]:
-    """Group the failures between ports that work with others around the fewest nodes that cover them."""
-    centres = fewest_to_drop([end.node for end in ends], [(path.source.node, path.target.node) for path in failed])
-    around = defaultdict(list)
-    for path in failed:
-        around[next(end for end in path if end.node in centres)].append(path)
-    for centre, paths in around.items():
-        if len(paths) == 1:
-            yield Break("pair", list(paths[0]), paths, frozenset(end.node for end in paths[0] if end != centre))
-        else:
-            yield Break("pair", [centre], paths)
+def _spared(pattern: Pattern, passed: list[Path]) -> frozenset[str]:
+    """Return the nodes that can stay, where a pattern names both sides of what fails."""
+    if pattern.kind == "pair":
+        return frozenset(pattern.nodes).difference(fewest_to_drop(pattern.nodes, pattern.cells))
+    named = set(pattern.nodes)
+    if pattern.kind != "partition" or any(node not in named for cell in pattern.cells for node in cell):
+        return frozenset()
+    links = [(a.node, b.node) for a, b in passed if a.node in named and b.node in named]
+    return frozenset(components(pattern.nodes, links)[0])
 
 
-def _rail_breaks(probes: Probes, ends: list[End], passed: list[Path], failed: list[Path]) -> Iterator[Break]:
-    wrong = _wrong_gids(probes, ends, failed)
+def _rail_breaks(probes: Probes, rail: dict[str, End], passed: list[Path], failed: list[Path]) -> Iterator[Break]:
+    wrong = _wrong_gids(probes, list(rail.values()), failed)
     yield from _by_port("gid", wrong, failed)
-    failed = [path for path in failed if wrong.isdisjoint(path)]
-    if not failed:
-        return
-    groups = [group for group in components(ends, passed) if len(group) > 1]
-    if not groups:
-        yield Break("rail", list(dict.fromkeys(end for path in failed for end in path)), failed)
-        return
-    group_of = {end: at for at, group in enumerate(groups) for end in group}
-    yield from _by_port("port", {end for end in ends if end not in group_of}, failed)
-    failed = [path for path in failed if path.source in group_of and path.target in group_of]
-    if between := [path for path in failed if group_of[path.source] != group_of[path.target]]:
-        largest, *others = (groups[at] for at in sorted({group_of[end] for path in between for end in path}))
-        smaller = [end for group in others for end in group]
-        if len(largest) > len(others[0]):
-            yield Break("split", smaller, between)
-        else:
-            yield Break("split", [*largest, *smaller], between, frozenset(end.node for end in largest))
-    yield from _pairs(ends, [path for path in failed if group_of[path.source] == group_of[path.target]])
+    # A probe writes both ways, so it fills two cells of the grid.
+    cells = {(a.node, b.node): path for path in failed if wrong.isdisjoint(path) for a, b in (path, path[::-1])}
+    tested = cells.keys() | {(a.node, b.node) for path in passed for a, b in (path, path[::-1])}
+    nodes = {node for node, _ in tested}
+    for pattern in patterns([node for node in rail if node in nodes], tested, list(cells)):
+        paths = list(dict.fromkeys(cells[cell] for cell in pattern.cells))
+        ends = [rail[node] for node in pattern.nodes]
+        yield Break(_SHAPES.get(pattern.kind, "port"), ends, paths, _spared(pattern, passed))
 
 
 def _lone_breaks(probes: Probes) -> list[Break]:
@@ -140,5 +127,5 @@ def breaks_of(probes: Probes) -> list[Break]:
     found = _lone_breaks(probes)
     for rail, paths in failed.items():
         passed = probes.outcome.passed_by_rail.get(rail, [])
-        found += _rail_breaks(probes, list(probes.survey.rails[rail].values()), passed, paths)
+        found += _rail_breaks(probes, probes.survey.rails[rail], passed, paths)
     return found

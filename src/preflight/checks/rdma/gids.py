@@ -1,39 +1,40 @@
-"""RoCE ports on which NCCL would choose a GID that cannot reach the others, where no probe has tried it."""
+"""RoCE ports on which NCCL would choose a GID that cannot reach the others."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple, TypeVar
 
+from preflight.causes.rdma import paths
 from preflight.checks.fault import Fault, SettingsFix, removal
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.nccl.gid import GID_INDEX, SEARCHES_SINCE, GidChoice, GidRule, gid_rule
 from preflight.model.rails import Rail
-from preflight.model.rdma import CACHED_NODES, ETHERNET, ROUTABLE_KINDS, RdmaFacts, RdmaPort, usual_kind
+from preflight.model.rdma import CACHED_NODES, ETHERNET, ROUTABLE_KINDS, Gid, RdmaFacts, RdmaPort, usual_kind
 from preflight.text import quote
 
-_Trouble = Literal["empty", "differs", "unroutable"]
-_SUMMARIES: dict[_Trouble, str] = {
-    "empty": "The GID index that NCCL would use is empty on {this node|these nodes}.",
-    "differs": "NCCL would use another kind of GID on {this node|these nodes} than on the others.",
-    "unroutable": "NCCL would use a GID that cannot cross a router.",
-}
+Port = TypeVar("Port")
+
+
+def misfits(gids: Mapping[Port, Gid | None]) -> tuple[str, set[Port]]:
+    """Return the usual kind of a rail's GIDs, and the ports whose GID is empty or is known to be of another kind."""
+    kinds = {port: gid.kind for port, gid in gids.items() if gid and gid.type}
+    usual = usual_kind(kinds.values())
+    return usual, {port for port, gid in gids.items() if not gid or kinds.get(port, usual) != usual}
 
 
 class _Wrong(NamedTuple):
-    trouble: _Trouble
+    fails: bool  # otherwise it works, as long as no router is in the way
     port: RdmaPort
     choice: GidChoice
     wanted: str  # the kind of GID that would do
 
 
 @lru_cache(maxsize=CACHED_NODES)
-def _choices(facts: RdmaFacts, rule: GidRule) -> dict[tuple[str, int], tuple[GidChoice, str]]:
-    """Return the choice on each port, and its kind. The kind is empty where the entry or its type is not there."""
-    choices = {(port.device, port.port): rule.choose(port) for port in facts.ports}
-    return {key: (one, one.gid.kind if one.gid and one.gid.type else "") for key, one in choices.items()}
+def _choices(facts: RdmaFacts, rule: GidRule) -> dict[str, GidChoice]:
+    return {port.name: rule.choose(port) for port in facts.ports}
 
 
 def _wrong_gids(jobs: Jobs, rails: list[Rail], changes: dict[str, str]) -> dict[str, list[_Wrong]]:
@@ -43,20 +44,19 @@ def _wrong_gids(jobs: Jobs, rails: list[Rail], changes: dict[str, str]) -> dict[
         for node, job in jobs.items()
         if job.info.rdma
     }
-    chosen = [[of_node[node][port.device, port.port] for node, port in rail.ports.items()] for rail in rails]
-    usual_kinds = [usual_kind(kind for _, kind in own if kind) for own in chosen]
+    chosen = [{node: of_node[node][port.name] for node, port in rail.ports.items()} for rail in rails]
+    judged = [misfits({node: choice.gid for node, choice in choices.items()}) for choices in chosen]
+    some_are_routable = any(usual in ROUTABLE_KINDS for usual, _ in judged)
     wrong = defaultdict(list)
-    for rail, choices, usual in zip(rails, chosen, usual_kinds, strict=True):
+    for rail, choices, (usual, odd) in zip(rails, chosen, judged, strict=True):
         # Such a GID works within one switched network, so it takes a sign that there is more than that.
         is_routed = not rail.role.subnet and any(port.subnet for port in rail.ports.values())
-        unroutable = usual not in ROUTABLE_KINDS and (is_routed or any(kind in ROUTABLE_KINDS for kind in usual_kinds))
-        for (node, port), (choice, kind) in zip(rail.ports.items(), choices, strict=True):
-            if not choice.gid:
-                wrong[node].append(_Wrong("empty", port, choice, usual))
-            elif kind and kind != usual:
-                wrong[node].append(_Wrong("differs", port, choice, usual))
-            elif unroutable:
-                wrong[node].append(_Wrong("unroutable", port, choice, ROUTABLE_KINDS[0]))
+        unroutable = usual not in ROUTABLE_KINDS and (is_routed or some_are_routable)
+        for node, port in rail.ports.items():
+            if node in odd or unroutable:
+                wrong[node].append(
+                    _Wrong(node in odd, port, choices[node], usual if node in odd else ROUTABLE_KINDS[0])
+                )
     return wrong
 
 
@@ -81,22 +81,18 @@ def _describe(wrong: _Wrong) -> str:
 
 
 def _fault(node: str, job: NodeJob, wrong: list[_Wrong], automatic: SettingsFix | None) -> Fault:
-    first = min(wrong, key=lambda one: one.trouble == "unroutable")
-    fails = first.trouble != "unroutable"
+    first = max(wrong, key=lambda one: one.fails)
     index = _right_index(job, first.wanted)
     settings_fix = automatic or (None if index is None else SettingsFix(node_env={node: {GID_INDEX: str(index)}}))
     details = [job.cite(GID_INDEX)] if GID_INDEX in job.env else []
     netdevs = dict.fromkeys(one.port.netdev for one in wrong if one.port.netdev)
-    command = "; ".join([*(f"ip address show dev {quote(name)}" for name in netdevs), "ibv_devinfo -v | grep GID"])
+    command = "\n".join([*(f"ip address show dev {quote(name)}" for name in netdevs), "ibv_devinfo -v | grep GID"])
     return Fault(
-        code="rdma.gid",
-        severity="fail" if fails else "warn",
+        cause=(paths.WRONG_GID if settings_fix else paths.NO_USABLE_GID) if first.fails else paths.UNROUTABLE_GID,
+        severity="fail" if first.fails else "warn",
         nodes={node: "; ".join([*details, *map(_describe, wrong)])},
-        summary=_SUMMARIES[first.trouble],
-        fix="" if settings_fix else "Give each RoCE interface an IPv4 address, or leave its port out with NCCL_IB_HCA.",
         commands={} if settings_fix else {node: command},
-        job_error="Call to ibv_modify_qp failed, or Got completion with error 12",
-        excludes=fails and not settings_fix,
+        excludes=first.fails and not settings_fix,
         settings_fix=settings_fix,
         predicts="nccl",
     )

@@ -6,21 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from preflight.causes.rdma import memory, transports
 from preflight.checks.fault import Fault
-from preflight.checks.rdma.wording import SLOW_JOB, ports_of, switches_of
+from preflight.checks.rdma.obstacles import missing_library, ports_of, switches_of
 from preflight.model.gpu_use import installed_count
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.nccl.log import Choices
 from preflight.model.nccl.settings import integer
 from preflight.model.nccl.transport import Name, Transport, admitted, is_verbs_port, over_verbs, plugin_hardware
 from preflight.model.rdma import RdmaFacts
-
-_PLUGIN_FIXES: dict[Name, str] = {
-    "EFA": "Check that the job loads aws-ofi-nccl, and that libfabric finds the NICs:\n  fi_info -p efa",
-    "Slingshot": "Check that the job loads aws-ofi-nccl, and that libfabric finds the NICs:\n  fi_info -p cxi",
-    "TCPXO": "Check that the job loads Google's plugin, and that its receive data path manager (RxDM) runs.",
-}
-_VERBS_FIX = "Check that the job's environment has libibverbs and the provider for this NIC:\n  ibv_devinfo"
 
 
 def _logged_transport(job: NodeJob, usual: Name) -> Transport:
@@ -53,14 +47,7 @@ def _fall_back(node: str, job: NodeJob, chosen: Choices) -> Fault:
         shown.append("libibverbs could not be opened")
     if switches := switches_of(job):
         shown.append(switches)
-    return Fault(
-        code="rdma.unused",
-        severity="warn",
-        nodes={node: "; ".join(shown)},
-        summary="NCCL fell back to TCP sockets, though a faster network is there.",
-        fix=_PLUGIN_FIXES.get(job.transport.name, _VERBS_FIX),
-        job_error=SLOW_JOB,
-    )
+    return Fault(cause=missing_library(job.transport.name), severity="warn", nodes={node: "; ".join(shown)})
 
 
 def _peers_of_carriers(job: NodeJob, chosen: Choices) -> list[str]:
@@ -83,39 +70,15 @@ def _idle_faults(node: str, job: NodeJob, chosen: Choices, ranks: int) -> Iterat
         detail = f"used {', '.join(chosen.carriers)}; never {', '.join(n for n in peers if n not in chosen.carriers)}"
     else:
         detail = f"used {len(chosen.carriers)} of {len(peers)} NICs"
-    yield Fault(
-        code="rdma.unused",
-        severity="warn" if is_wasted else "info",
-        nodes={node: detail},
-        summary="The all_reduce never used some active RDMA NICs.",
-        fix="If they should carry the job's traffic, see how far they are from the GPUs:\n  nvidia-smi topo -m",
-    )
-
-
-def _without_gpudirect(node: str, others_have_it: bool) -> Fault:
-    return Fault(
-        code="rdma.gpudirect",
-        severity="warn" if others_have_it else "info",
-        nodes={node: "no channel in NCCL's log has /GDRDMA"},
-        summary="{This node does|These nodes do} not use GPUDirect RDMA, and others do."
-        if others_have_it
-        else "RDMA traffic goes through host memory. That is normal on GPUs without GPUDirect.",
-        fix="On data-centre GPUs, use the open driver with DMA-BUF, or run:\n  sudo modprobe nvidia-peermem",
-        job_error=SLOW_JOB if others_have_it else "",
-    )
+    yield Fault(cause=transports.IDLE_NICS, severity="warn" if is_wasted else "info", nodes={node: detail})
 
 
 def logged_rdma_faults(jobs: Jobs, logs: dict[str, Choices], gpus: Counter[str]) -> Iterator[Fault]:
     """Judge the logs of an all_reduce across nodes that passed. `gpus` counts the ranks of each node."""
     logs = {node: own for node, own in logs.items() if node in jobs and jobs[node].transport.is_rdma and own.network}
     if logs and all(chosen.avoids_network for chosen in logs.values()):
-        yield Fault(
-            code="rdma.unused",
-            severity="info",
-            nodes=dict.fromkeys(logs, "no channel in NCCL's log is NET"),
-            summary="The all_reduce did not test RDMA. It stayed within one NVLink domain.",
-            fix="If the job will span several domains, check again with --env NCCL_MNNVL_ENABLE=0.",
-        )
+        nodes = dict.fromkeys(logs, "no channel in NCCL's log is NET")
+        yield Fault(cause=transports.WITHIN_NVLINK_DOMAIN, severity="info", nodes=nodes)
         return
     some_have_gpudirect = any(chosen.gpudirect for chosen in logs.values())
     for node, chosen in logs.items():
@@ -124,14 +87,13 @@ def logged_rdma_faults(jobs: Jobs, logs: dict[str, Choices], gpus: Counter[str])
             yield _fall_back(node, job, chosen)
             continue
         if job.transport.is_verbs and integer(job.env.get("NCCL_IB_DISABLE", ""), 0):
-            yield Fault(
-                code="settings.suspect",
-                severity="info",
-                nodes={node: f"{job.cite('NCCL_IB_DISABLE')}; NCCL's log: Using network {chosen.network}"},
-                summary="NCCL_IB_DISABLE has no effect, because a plugin drives the RDMA ports.",
-                fix="If RDMA is meant to be off, set NCCL_NET=Socket, which is several times slower.",
-            )
+            detail = f"{job.cite('NCCL_IB_DISABLE')}; NCCL's log: Using network {chosen.network}"
+            yield Fault(cause=transports.DISABLE_IGNORED, severity="info", nodes={node: detail})
         if chosen.carriers:
             yield from _idle_faults(node, job, chosen, gpus[node])
             if not chosen.gpudirect:
-                yield _without_gpudirect(node, some_have_gpudirect)
+                yield Fault(
+                    cause=memory.GPUDIRECT_UNUSED,
+                    severity="warn" if some_have_gpudirect else "info",
+                    nodes={node: "no channel in NCCL's log has /GDRDMA"},
+                )

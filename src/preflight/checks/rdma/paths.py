@@ -6,23 +6,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from preflight.causes.rdma import paths as causes
 from preflight.checks.fault import Fault, SettingsFix, removal
 from preflight.checks.rdma.bandwidth import bandwidth_faults
-from preflight.checks.rdma.break_wording import (
-    GID_ERROR,
-    NO_ANSWER_ERROR,
-    break_fault,
-    cause_of,
-    describe_gid,
-    describe_paths,
-)
+from preflight.checks.rdma.break_faults import break_fault, cause_of, describe_gid, describe_paths
 from preflight.checks.rdma.breaks import Break, Probes, breaks_of
 from preflight.checks.rdma.setup import setup_faults
 from preflight.checks.view import ClusterView
 from preflight.model.nccl.gid import GID_INDEX
 from preflight.model.nccl.settings import integer
-from preflight.model.rdma_probes import AUTOMATIC_GID, GidTrial, Path, RdmaSurvey
-from preflight.plan.rdma import CROSS_NIC
+from preflight.model.rdma_probes import AUTOMATIC_GID, CROSS_NIC, GidTrial, Path, RdmaSurvey
 
 _HCA = "NCCL_IB_HCA"
 
@@ -53,11 +46,9 @@ def _gid_fault(view: ClusterView, own: Probes, trial: GidTrial, fixed: list[Path
         shown = f"{end.label} fails with {describe_gid(own, end)}, and passes with {describe_gid(after, end)}"
         details.setdefault(end.node, shown)
     return Fault(
-        code="rdma.gid",
+        cause=causes.WRONG_GID,
         nodes=details,
-        summary="NCCL would use the wrong GID on {this node|these nodes}, so RoCE connections fail.",
         evidence=[view.jobs[culprits[0].node].cite(GID_INDEX), *describe_paths(own, fixed)],
-        job_error=GID_ERROR,
         settings_fix=settings_fix,
     )
 
@@ -91,7 +82,7 @@ def _rails_to_drop(probes: Probes, breaks: list[Break], nodes: Collection[str]) 
     return set()
 
 
-def _hca_remedy(view: ClusterView, dropped: set[str], nodes: Collection[str]) -> SettingsFix:
+def _hca_fix(view: ClusterView, dropped: set[str], nodes: Collection[str]) -> SettingsFix:
     survey = view.observations.rdma
 
     def value(node: str) -> str:
@@ -122,7 +113,7 @@ def _break_faults(
     for found in breaks:
         is_stranded = found.cut_off <= stranded
         is_fixed_by_settings = found.rail in dropped and not is_stranded
-        alike[found.shape, cause_of(probes, found), is_stranded, is_fixed_by_settings].append(found)
+        alike[found.shape, cause_of(probes, found, is_stranded), is_stranded, is_fixed_by_settings].append(found)
     for (_, cause, is_stranded, is_fixed_by_settings), group in alike.items():
         fault = break_fault(probes, group, cause, is_stranded)
         if is_fixed_by_settings:
@@ -139,12 +130,10 @@ def _side_faults(probes: Probes, breaks: list[Break]) -> Iterator[Fault]:
             labels[end.node][end.label] = None
     if labels:
         yield Fault(
-            code="rdma.path",
+            cause=causes.DEAD_SIDE_PORT,
             severity="info",
             nodes={node: ", ".join(own) for node, own in labels.items()},
-            summary="RDMA does not work on a management or storage NIC, which NCCL should pass over for faster ones.",
             evidence=describe_paths(probes, breaks[0].paths),
-            fix=f"Nothing, unless NCCL's log shows that it uses this NIC. Then leave it out with {_HCA}.",
         )
 
 
@@ -162,14 +151,10 @@ def _cross_rail_faults(view: ClusterView, probes: Probes, breaks: list[Break], d
     nodes = [node for node in probes.survey.needed if node in view.jobs]
     insists = any(integer(view.jobs[node].env.get(CROSS_NIC, ""), 2) == 1 for node in nodes)
     yield Fault(
-        code="rdma.path",
+        cause=causes.CROSSING_DEMANDED if insists else causes.RAIL_ONLY,
         severity="warn" if insists else "info",
         nodes=dict.fromkeys(nodes, ""),
-        summary=f"RDMA does not cross between rails, and {CROSS_NIC}=1 tells NCCL that it does."
-        if insists
-        else "RDMA works along each rail and not between rails, as is normal on a rail-only fabric.",
         evidence=describe_paths(probes, failed),
-        job_error=NO_ANSWER_ERROR,
         settings_fix=SettingsFix(
             {CROSS_NIC: "0"},
             cost=f"{CROSS_NIC}=0 keeps each ring on one rail, which can be slower when nodes use different GPUs.",
@@ -192,7 +177,7 @@ def _failure_faults(view: ClusterView) -> Iterator[Fault]:
     staying = [node for node in survey.needed if node in view.jobs and node not in stranded]
     verified = {node for node in staying if not probes.outcome.working.isdisjoint(survey.needed[node])}
     dropped = _rails_to_drop(probes, breaks, verified)
-    settings_fix = _hca_remedy(view, dropped, staying) if dropped else None
+    settings_fix = _hca_fix(view, dropped, staying) if dropped else None
     yield from _break_faults(probes, breaks, stranded, settings_fix, dropped)
     yield from _side_faults(probes, [found for found in everything if found.rail in survey.side_rails])
     yield from _cross_rail_faults(view, probes, breaks, dropped)

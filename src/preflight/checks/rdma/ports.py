@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from preflight.causes.rdma import ports as causes
 from preflight.checks.fault import Fault
-from preflight.checks.rdma.wording import (
-    MIXED_TRANSPORTS,
-    SLOW_JOB,
-    describe_states,
-    has_one_for_each_gpu,
-    lacks_subnet_manager,
-    physical_infiniband,
-    ports_of,
-    status_command,
-)
+from preflight.checks.rdma.obstacles import describe_states, lacks_subnet_manager, physical_infiniband, ports_of
 from preflight.model.gpu_use import installed_count
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.nccl.transport import admitted, named
 from preflight.model.rails import Rail
-from preflight.model.rdma import INFINIBAND, RdmaPort
-from preflight.text import count
+from preflight.model.rdma import INFINIBAND, SLINGSHOT, RdmaPort
+from preflight.text import count, quote
 
-_CHECK_CABLE = "Check the cable and the switch port."
+_LEAST_SERVER_GPUS = 4
+_LEAST_FABRIC_GBPS = 100
+
+
+def _status_command(ports: list[RdmaPort]) -> str:
+    """Return a command that shows the links of these ports."""
+    if any(port.link_layer == SLINGSHOT for port in ports):
+        return "cxi_stat"
+    return f"ibstat {quote(ports[0].device)}" if len(ports) == 1 else "ibstat"
 
 
 def _carries_data(jobs: Jobs, rail: Rail) -> bool:
@@ -79,11 +79,13 @@ def _only_ethernet_is_left(job: NodeJob) -> bool:
 def _is_the_fabric(job: NodeJob, infiniband: list[RdmaPort]) -> bool:
     """Tell whether these down ports were meant to carry the job, rather than the ports that are left."""
     left = job.transport.data_ports
+    # A NIC that is in use often has a second socket that is empty. Nobody buys another model to leave it uncabled.
+    unlike = [port for port in infiniband if all(port.model != own.model for own in left)]
     if _only_ethernet_is_left(job):
-        # A NIC that runs Ethernet on one socket often has an empty one in InfiniBand mode.
-        unlike = [port for port in infiniband if all(port.model != own.model for own in left)]
-        return len(infiniband) > len(left) or len(unlike) == len(left)
-    return len(left) < len(infiniband) and has_one_for_each_gpu(job, infiniband)
+        is_for_management = all(0 < own.gbps < _LEAST_FABRIC_GBPS for own in left)
+        return len(infiniband) > len(left) or len(unlike) == len(left) or (bool(unlike) and is_for_management)
+    has_one_for_each_gpu = len(infiniband) >= installed_count(job.info) >= _LEAST_SERVER_GPUS
+    return len(left) < len(unlike) or (len(left) < len(infiniband) and has_one_for_each_gpu)
 
 
 def _lost_everywhere(job: NodeJob, down: list[RdmaPort]) -> list[RdmaPort]:
@@ -115,22 +117,20 @@ def _up_on(best: NodeJob, job: NodeJob, down: list[RdmaPort]) -> list[RdmaPort]:
 
 
 def _down_fault(node: str, job: NodeJob, lost: list[RdmaPort], alone: bool) -> Fault:
-    """Word the loss of ports. A node is `alone` when that leaves it on another transport than the rest."""
-    unmanaged = all(map(lacks_subnet_manager, lost))
-    if alone:
-        summary = "{This node has|These nodes have} no working port on the others' RDMA fabric."
+    """Report the loss of ports. A node is `alone` when that leaves it on another transport than the rest."""
+    if all(map(lacks_subnet_manager, lost)):
+        cause = causes.NO_SUBNET_MANAGER
+    elif alone:
+        cause = causes.OFF_THE_FABRIC
     elif _only_ethernet_is_left(job) and all(port.link_layer == INFINIBAND for port in lost):
-        summary = "InfiniBand is down, so NCCL would use the Ethernet ports that are left."
+        cause = causes.ONLY_ETHERNET_LEFT
     else:
-        summary = "An RDMA port that the job would use is down."
+        cause = causes.PORT_DOWN
     return Fault(
-        code="rdma.port-down",
+        cause=cause,
         severity="fail" if alone else "warn",
         nodes={node: describe_states(lost)},
-        summary=summary,
-        fix="The link is up, so check that a subnet manager runs." if unmanaged else _CHECK_CABLE,
-        commands={node: "sudo sminfo" if unmanaged else status_command(lost)},
-        job_error=MIXED_TRANSPORTS if alone else SLOW_JOB,
+        commands={node: _status_command(lost)},
         excludes=alone,
         predicts="nccl",
     )
@@ -155,23 +155,15 @@ def _absence_faults(jobs: Jobs, rails: list[Rail]) -> Iterator[Fault]:
             yield _down_fault(node, job, lost, alone=usual.name != job.transport.name)
         elif absent and usual.name == job.transport.name and 2 * len(absent[0].ports) > len(jobs):
             own = count(len(job.transport.ports), "usable port")
+            # A container may be shown only the NICs that it was given.
+            is_gone = len(ports_of(job)) < len(ports_of(jobs[_first_node(absent)])) and not job.info.facts.container
             yield Fault(
-                code="rdma.port-down",
+                cause=causes.PORT_MISSING if is_gone else causes.PORT_WITHHELD,
                 severity="warn",
                 nodes={node: f"{own}, with none to match {', '.join(rail.name for rail in absent)} of the others"},
-                summary="{This node has|These nodes have} fewer RDMA ports than the others.",
-                fix="Check that every NIC is on the PCI bus, and that the job may open it.",
-                commands={node: "lspci | grep -iE 'infiniband|ethernet'; ibv_devices"},
-                job_error=SLOW_JOB,
             )
         elif down and job.transport.is_rdma:
-            yield Fault(
-                code="rdma.port-down",
-                severity="info",
-                nodes={node: ", ".join(port.name for port in down)},
-                summary="Some RDMA ports have no link. They seem to be spare, and are taken to be uncabled.",
-                fix="Nothing needs to change, unless they should be up.",
-            )
+            yield Fault(cause=causes.SPARE_PORTS, severity="info", nodes={node: ", ".join(port.name for port in down)})
 
 
 def _slow_ports(jobs: Jobs, rail: Rail) -> Iterator[tuple[str, RdmaPort, float]]:
@@ -213,13 +205,10 @@ def _rate_faults(jobs: Jobs, rails: list[Rail]) -> Iterator[Fault]:
         if not (ports := slow.get(node) or list(_slower_than_siblings(job))):
             continue
         yield Fault(
-            code="rdma.port-down",
+            cause=causes.LOW_RATE,
             severity="warn",
             nodes={node: "; ".join(f"{port.name} runs at {port.gbps:g} Gb/s, not {gbps:g}" for port, gbps in ports)},
-            summary="An RDMA port has come up at a lower rate than others like it.",
-            fix="Reseat or replace the cable, and then look at the rate again.",
-            commands={node: status_command([port for port, _ in ports])},
-            job_error=SLOW_JOB,
+            commands={node: _status_command([port for port, _ in ports])},
         )
 
 

@@ -8,12 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from preflight.causes.rdma import memory, transports, unchecked
 from preflight.checks.fault import Fault
 from preflight.checks.host import memlock_fault
-from preflight.checks.rdma.wording import MIXED_TRANSPORTS, SLOW_JOB
 from preflight.checks.view import ClusterView
 from preflight.model.rdma_probes import End, SetupError
-from preflight.text import quote
 
 _LOCKS_MEMORY = ("ibv_reg_mr", "ibv_create_cq", "ibv_create_qp")
 _FINDS_DEVICE = ("ibv_get_device_list", "ibv_open_device")
@@ -29,59 +28,23 @@ def _evidence(errors: dict[End, SetupError]) -> str:
 
 
 def _memory_fault(view: ClusterView, node: str, errors: dict[End, SetupError]) -> Fault:
-    first = next(iter(errors.values()))
-    job_error = f"Call to {first.call} failed"
-    if first.errno in _OVER_LIMIT and (low := memlock_fault(node, view.jobs[node])):
-        return replace(
-            low,
-            severity="fail",
-            nodes={node: f"{low.nodes[node]}, and {_evidence(errors)}"},
-            summary="The limit on locked memory is too low for RDMA to register its buffers.",
-            job_error=job_error,
-            excludes=True,
-            predicts="nccl",
-        )
-    return Fault(
-        code="rdma.memory",
-        nodes={node: _evidence(errors)},
-        summary="Memory cannot be registered for RDMA, though the memlock limit allows it.",
-        fix="Look in the kernel's log for an error of the NIC's driver or the IOMMU, and see whether other processes "
-        "hold the NIC's resources.",
-        commands={node: "sudo dmesg | tail -n 30; rdma resource show"},
-        job_error=job_error,
-        excludes=True,
-        predicts="nccl",
-    )
+    if next(iter(errors.values())).errno in _OVER_LIMIT and (low := memlock_fault(node, view.jobs[node])):
+        fault = replace(low, nodes={node: f"{low.nodes[node]}, and {_evidence(errors)}"})
+    else:
+        fault = Fault(cause=memory.CANNOT_REGISTER, nodes={node: _evidence(errors)})
+    return replace(fault, severity="fail", excludes=True, predicts="nccl")
 
 
 def _no_device_fault(view: ClusterView, node: str, errors: dict[End, SetupError]) -> Fault:
     """NCCL skips a device that it cannot open, and with none left it falls back to sockets."""
-    others_have_rdma = bool(view.observations.rdma.working) or len(view.observations.rdma.unopened) < len(
-        view.observations.rdma.ports
-    )
+    survey, cause = view.observations.rdma, transports.NO_VERBS_LIBRARY
+    others_have_rdma = bool(survey.working) or len(survey.unopened) < len(survey.ports)
     return Fault(
-        code="rdma.mismatch" if others_have_rdma else "rdma.unused",
+        cause=transports.due_to(transports.SOME_ON_SOCKETS, cause) if others_have_rdma else cause,
         severity="fail" if others_have_rdma else "warn",
         nodes={node: _evidence(errors)},
-        summary="libibverbs can open no RDMA device on {this node|these nodes}, so NCCL would use TCP sockets there.",
-        fix="Install the NIC's provider library in the job's environment (on Debian and Ubuntu, ibverbs-providers), "
-        "and check that the device is listed.",
-        commands={node: "ibv_devinfo"},
-        job_error=MIXED_TRANSPORTS if others_have_rdma else SLOW_JOB,
         excludes=others_have_rdma,
         predicts="nccl",
-    )
-
-
-def _incomplete(node: str, evidence: str, summary: str, fix: str, command: str) -> Fault:
-    return Fault(
-        code="check.incomplete",
-        severity="warn",
-        nodes={node: evidence},
-        summary=summary,
-        fix=fix,
-        commands={node: command},
-        column="rdma",
     )
 
 
@@ -102,13 +65,7 @@ def _unopened_faults(view: ClusterView) -> Iterator[Fault]:
         elif len(errors) == len(survey.needed[node]) and all(error.call in _FINDS_DEVICE for error in errors.values()):
             yield _no_device_fault(view, node, errors)
         else:
-            yield _incomplete(
-                node,
-                _evidence(errors),
-                "An RDMA port could not be opened, so it was not probed.",
-                "NCCL is likely to skip this port or to fail on it. Check the device and its provider library.",
-                f"ibv_devinfo -d {quote(next(iter(errors)).device)}",
-            )
+            yield Fault(cause=unchecked.PORT_UNOPENED, severity="warn", nodes={node: _evidence(errors)})
 
 
 def _untested_faults(view: ClusterView) -> Iterator[Fault]:
@@ -127,26 +84,13 @@ def _untested_faults(view: ClusterView) -> Iterator[Fault]:
         if end.node in view.jobs and not survey.working.isdisjoint(survey.needed[end.node]):
             labels[end.node].append(end.label)
     for node, own in labels.items():
-        yield _incomplete(
-            node,
-            ", ".join(own),
-            "An RDMA port that the job may use has no peer on another node, so it was not verified.",
-            "Bring up the matching port on the other nodes, or leave this one out with NCCL_IB_HCA.",
-            "ibv_devinfo",
-        )
+        yield Fault(cause=unchecked.PORT_WITHOUT_PEER, severity="warn", nodes={node: ", ".join(own)})
 
 
 def setup_faults(view: ClusterView) -> Iterator[Fault]:
     """Report what kept a port from being probed."""
     for node, error in view.observations.rdma.broken.items():
         if node in view.jobs:
-            yield _incomplete(
-                node,
-                error,
-                "libibverbs hung or crashed on {this node|these nodes}, so RDMA was not verified.",
-                "NCCL calls the same library. See whether its own tool works, and read the kernel's log. "
-                "On a node that is only slow, raise --gpu-timeout.",
-                "timeout 30 ibv_devinfo; sudo dmesg | tail -n 30",
-            )
+            yield Fault(cause=unchecked.VERBS_BROKE, severity="warn", nodes={node: error})
     yield from _unopened_faults(view)
     yield from _untested_faults(view)

@@ -6,30 +6,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from preflight.causes.rdma import transports
 from preflight.checks.fault import Fault, SettingsFix, removal
 from preflight.checks.majority import Split, split
-from preflight.checks.rdma.wording import (
-    MIXED_TRANSPORTS,
-    SLOW_JOB,
-    SOCKETS_COST,
-    advice_for,
-    has_one_for_each_gpu,
-    physical_infiniband,
-    ports_of,
-    why_sockets,
-)
+from preflight.checks.rdma.obstacles import obstacle_of, physical_infiniband, ports_of, why_sockets
 from preflight.hosts import brief
 from preflight.model.job import Jobs, NodeJob
+from preflight.model.nccl.settings import integer
 from preflight.model.nccl.transport import has_plugin, transport
 from preflight.model.rdma import RdmaFacts
 
 _NET, _HCA = "NCCL_NET", "NCCL_IB_HCA"
 _MUCH_FASTER = 4
+_SOCKETS_COST = "This puts the job on TCP sockets, which are several times slower than RDMA."
 # The settings that undo an obstacle. An empty NCCL_IB_HCA admits every port, and also overrides a file.
 _RESTORING = {"disabled": {"NCCL_IB_DISABLE": "0"}, "filtered": {_HCA: ""}}
 
 
-def _restoring_remedy(jobs: Jobs, nodes: list[str]) -> SettingsFix | None:
+def _restoring_fix(jobs: Jobs, nodes: list[str]) -> SettingsFix | None:
     """Return settings that give all these nodes their RDMA back, where only a setting keeps it from them."""
     changes = {}
     for node in nodes:
@@ -43,7 +37,7 @@ def _restoring_remedy(jobs: Jobs, nodes: list[str]) -> SettingsFix | None:
     return SettingsFix(node_env=changes)
 
 
-def _removing_remedy(jobs: Jobs) -> SettingsFix | None:
+def _removing_fix(jobs: Jobs) -> SettingsFix | None:
     """Return the removal of NCCL_NET, where it works on no node and all would then choose one transport."""
     names = {job.transport.name for job in jobs.values()}
     if len(names) > 1 or any(_NET in job.env and not job.transport.lacks_named_network for job in jobs.values()):
@@ -51,22 +45,17 @@ def _removing_remedy(jobs: Jobs) -> SettingsFix | None:
     if names != {"sockets"}:
         return removal(jobs, _NET, None)
     settings_fix = removal(jobs, _NET, "Socket")
-    return settings_fix and replace(settings_fix, cost=SOCKETS_COST)
+    return settings_fix and replace(settings_fix, cost=_SOCKETS_COST)
 
 
-def _why_absent(job: NodeJob) -> tuple[str, str]:
-    """Return why the network that NCCL_NET names cannot start on this node, and how to give it that network."""
+def _why_absent(job: NodeJob) -> str:
+    """Return why the network that NCCL_NET names cannot start on this node."""
     name, chosen = job.env[_NET].lower(), job.transport
     if not name:
-        return "an empty name matches no network", f"Remove {_NET}."
-    if chosen.obstacle:
-        return why_sockets(job), advice_for(job).fix
-    if name != "ib" and not (job.info.rdma and has_plugin(job.info.rdma)):
-        fix = "NCCL itself has only IB and Socket. Correct the name, or put its plugin on LD_LIBRARY_PATH."
-        return "no network plugin was found", fix
-    if chosen.is_rdma:
-        return f"without it NCCL would use {chosen.name}", f"Remove {_NET}."
-    return advice_for(job).cause, f"Remove {_NET}, or run the job on nodes that have this network."
+        return "an empty name matches no network"
+    if not chosen.obstacle and name != "ib" and not (job.info.rdma and has_plugin(job.info.rdma)):
+        return "no network plugin was found"
+    return f"without it NCCL would use {chosen.name}" if chosen.is_rdma else why_sockets(job)
 
 
 def named_network_faults(jobs: Jobs) -> Iterator[Fault]:
@@ -74,19 +63,15 @@ def named_network_faults(jobs: Jobs) -> Iterator[Fault]:
     lacking = [node for node, job in jobs.items() if job.transport.lacks_named_network]
     if not lacking:
         return
-    settings_fix = _restoring_remedy(jobs, lacking) or _removing_remedy(jobs)
+    settings_fix = _restoring_fix(jobs, lacking) or _removing_fix(jobs)
     for node in lacking:
-        cause, fix = _why_absent(jobs[node])
+        job = jobs[node]
         yield Fault(
-            code="settings.suspect",
-            nodes={node: f"{jobs[node].cite(_NET)}: {cause}"},
-            summary=f"{_NET} names a network that {{this node does|these nodes do}} not have.",
-            fix=fix if not settings_fix or (settings_fix.cost and jobs[node].transport.obstacle) else "",
-            job_error="Failed to initialize any NET plugin, or Error: network not found",
+            cause=transports.due_to(transports.NO_NAMED_NETWORK, obstacle_of(job) if job.env[_NET] else None),
+            nodes={node: f"{job.cite(_NET)}: {_why_absent(job)}"},
             excludes=not settings_fix,
             settings_fix=settings_fix,
             predicts="nccl",
-            column="rdma",
         )
 
 
@@ -95,7 +80,7 @@ def _all_on_sockets(jobs: Jobs) -> SettingsFix:
     sides = defaultdict(set)
     for node, job in jobs.items():
         sides[job.transport.name].add(node)
-    return SettingsFix({_NET: "Socket"}, cost=SOCKETS_COST, between=tuple(map(frozenset, sides.values())))
+    return SettingsFix({_NET: "Socket"}, cost=_SOCKETS_COST, between=tuple(map(frozenset, sides.values())))
 
 
 def _mismatch(jobs: Jobs, sides: Split) -> Fault:
@@ -109,28 +94,20 @@ def _mismatch(jobs: Jobs, sides: Split) -> Fault:
         odd, others = sides.odd, sides.usual
     usual = jobs[others[0]].transport
 
-    settings_fix = _restoring_remedy(jobs, on_sockets) if on_sockets else None
+    settings_fix = _restoring_fix(jobs, on_sockets) if on_sockets else None
     if settings_fix and not set(on_sockets).issuperset(odd) and usual.is_rdma:
         settings_fix = None  # some of the odd nodes are on another kind of RDMA
     # Where most nodes have RDMA, turning it off would cost more than leaving the others out.
     if not settings_fix and not most_have_rdma:
         settings_fix = _all_on_sockets(jobs)
 
-    if settings_fix and not settings_fix.cost:
-        fix = ""
-    elif on_sockets and (jobs[on_sockets[0]].transport.obstacle or not settings_fix):
-        fix = advice_for(jobs[on_sockets[0]]).fix
-    elif settings_fix:
-        fix = "To keep RDMA, run the job only on nodes that share one kind of it."
-    else:
-        fix = "Leave {this node|these nodes} out, or choose ports of the others' kind with NCCL_IB_HCA."
+    cause = transports.FABRICS_DIFFER
+    if on_sockets:
+        cause = transports.due_to(transports.SOME_ON_SOCKETS, obstacle_of(jobs[on_sockets[0]]))
     return Fault(
-        code="rdma.mismatch",
+        cause=cause,
         nodes={node: _describe_transport(jobs[node]) for node in odd},
-        summary="Nodes would choose different transports. Those cannot talk to each other.",
         evidence=[] if others[0] in odd else [f"{brief(others)}: {_describe_transport(jobs[others[0]])}"],
-        fix=fix,
-        job_error=MIXED_TRANSPORTS,
         excludes=not settings_fix,
         settings_fix=settings_fix,
         predicts="nccl",
@@ -142,29 +119,18 @@ def _describe_transport(job: NodeJob) -> str:
 
 
 def _is_meant_to_work(job: NodeJob) -> bool:
-    """Tell a fabric that is down from a verbs NIC that was never cabled, which many servers have."""
+    """Tell a fabric that is down from an Ethernet socket that was never cabled, which many servers have."""
     ports = ports_of(job)
     if job.transport.hardware in ("Slingshot", "EFA") or any(port.physical == "LinkUp" for port in ports):
         return True
-    return has_one_for_each_gpu(job, physical_infiniband(ports))
+    does_without = integer(job.env.get("NCCL_IB_DISABLE", ""), 0) or job.env.get(_NET, "").lower() == "socket"
+    return bool(physical_infiniband(ports)) and not does_without
 
 
 def _unused_faults(jobs: Jobs) -> Iterator[Fault]:
     for node, job in jobs.items():
-        obstacle = job.transport.obstacle
-        if not obstacle:
-            continue
-        if obstacle != "inactive" or _is_meant_to_work(job):
-            advice = advice_for(job)
-            yield Fault(
-                code="rdma.unused",
-                severity="warn",
-                nodes={node: why_sockets(job)},
-                summary=f"NCCL falls back to TCP sockets: {advice.cause}.",
-                fix=advice.fix,
-                job_error=SLOW_JOB,
-                predicts="nccl",
-            )
+        if (cause := obstacle_of(job)) and (cause is not transports.NO_ACTIVE_PORT or _is_meant_to_work(job)):
+            yield Fault(cause=cause, severity="warn", nodes={node: why_sockets(job)}, predicts="nccl")
 
 
 def _slow_choice_faults(jobs: Jobs) -> Iterator[Fault]:
@@ -176,15 +142,7 @@ def _slow_choice_faults(jobs: Jobs) -> Iterator[Fault]:
         fastest = max(transport(job.info.rdma, job.env | {_HCA: ""}).ports, key=lambda port: port.gbps)
         if 0 < chosen.gbps * _MUCH_FASTER <= fastest.gbps:
             rates = f"{chosen.name} has {chosen.gbps:g} Gb/s, and {fastest.name} has {fastest.gbps:g}"
-            yield Fault(
-                code="rdma.unused",
-                severity="warn",
-                nodes={node: f"{job.cite(_HCA)}: {rates}"},
-                summary=f"{_HCA} leaves out the fast RDMA ports.",
-                fix=f"Name the fast ports in {_HCA}, or remove it, unless they are left out on purpose.",
-                commands={node: "ibstat"},
-                job_error=SLOW_JOB,
-            )
+            yield Fault(cause=transports.ONLY_SLOW_PORTS, severity="warn", nodes={node: f"{job.cite(_HCA)}: {rates}"})
 
 
 def transport_faults(jobs: Jobs) -> list[Fault]:
