@@ -1,5 +1,5 @@
 """GPUs and their driver."""
 
-from preflight.causes.gpus import codes, driver, health, peers, unchecked, use
+from preflight.causes.gpus import codes, driver, health, peers, use
 
-PARTS = (codes, driver, health, peers, use, unchecked)
+PARTS = (codes, driver, health, peers, use)

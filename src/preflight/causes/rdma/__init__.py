@@ -1,5 +1,5 @@
 """RDMA ports and paths."""
 
-from preflight.causes.rdma import codes, memory, paths, ports, transports, unchecked
+from preflight.causes.rdma import codes, memory, paths, ports, transports
 
-PARTS = (codes, transports, ports, paths, memory, unchecked)
+PARTS = (codes, transports, ports, paths, memory)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cache, partial
 
-from preflight.causes import job
 from preflight.causes.cause import Cause, Fix
 from preflight.causes.rdma.codes import MIXED_TRANSPORTS, RDMA_MISMATCH, RDMA_UNUSED, SLOW_JOB
 
@@ -96,21 +95,6 @@ NIC_COUNTS_DIFFER = _mismatch(
         "the NICs that every node has, which costs the bandwidth of the others."
     ),
     job_error="Detected mixed local Net device counts",
-)
-
-NO_NAMED_NETWORK = Cause(
-    job.SETTINGS_SUSPECT,
-    "NCCL_NET names a network that {this node does|these nodes do} not have.",
-    "configure",
-    Fix("Remove NCCL_NET, or correct it. NCCL itself has only IB and Socket, and other names need their plugin."),
-    job_error="Failed to initialize any NET plugin, or Error: network not found",
-    column="rdma",
-)
-DISABLE_IGNORED = Cause(
-    job.SETTINGS_SUSPECT,
-    "NCCL_IB_DISABLE has no effect, because a plugin drives the RDMA ports.",
-    "configure",
-    Fix("If RDMA is meant to be off, set NCCL_NET=Socket, which is several times slower."),
 )
 
 

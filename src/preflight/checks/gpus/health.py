@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from preflight.causes import Cause
-from preflight.causes.gpus import health, unchecked
+from preflight.causes import Cause, incomplete
+from preflight.causes.gpus import health
 from preflight.checks.fault import Fault
 from preflight.model.gpu_health import Peers, Sign, doubts, fatal_signs
 from preflight.model.gpu_use import hardware_of, vendor_of, visible_gpus
@@ -64,4 +64,4 @@ def health_warnings(observations: Observations, nodes: Collection[str]) -> Itera
             yield from _faults(info, found.unconfirmed, "info")
         if vendor_of(info) == "NVIDIA" and hardware.health_error and visible_gpus(info):
             detail = f"nvidia-smi: {hardware.health_error}"
-            yield Fault(cause=unchecked.HEALTH_UNREAD, severity="info", nodes={info.name: detail})
+            yield Fault(cause=incomplete.GPU_HEALTH_UNREAD, severity="info", nodes={info.name: detail})

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight.causes.gpus import health, unchecked
+from preflight.causes import incomplete
+from preflight.causes.gpus import health
 from preflight.checks.fault import Fault
 from preflight.model.collective import Slot
 from preflight.model.gpu_speed import MEASUREMENTS, slow_gpus, slow_nodes
@@ -27,7 +28,7 @@ def product_faults(observations: Observations) -> Iterator[Fault]:
         if result.status == "wrong":
             yield Fault(cause=health.WRONG_RESULT, values=_values(slot), nodes=nodes, excludes=True)
         elif result.status != "ok":
-            yield Fault(cause=unchecked.PRODUCT_UNFINISHED, values=_values(slot), severity="warn", nodes=nodes)
+            yield Fault(cause=incomplete.PRODUCT_UNFINISHED, values=_values(slot), severity="warn", nodes=nodes)
 
 
 def speed_faults(observations: Observations) -> Iterator[Fault]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from preflight.causes.job.settings import IB_DISABLE_IGNORED
 from preflight.causes.rdma import memory, transports
 from preflight.checks.fault import Fault
 from preflight.checks.rdma.obstacles import missing_library, ports_of, switches_of
@@ -88,7 +89,7 @@ def logged_rdma_faults(jobs: Jobs, logs: dict[str, Choices], gpus: Counter[str])
             continue
         if job.transport.is_verbs and integer(job.env.get("NCCL_IB_DISABLE", ""), 0):
             detail = f"{job.cite('NCCL_IB_DISABLE')}; NCCL's log: Using network {chosen.network}"
-            yield Fault(cause=transports.DISABLE_IGNORED, severity="info", nodes={node: detail})
+            yield Fault(cause=IB_DISABLE_IGNORED, severity="info", nodes={node: detail})
         if chosen.carriers:
             yield from _idle_faults(node, job, chosen, gpus[node])
             if not chosen.gpudirect:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight.causes.rdma.unchecked import STATE_UNREAD
+from preflight.causes.incomplete import RDMA_STATE_UNREAD
 from preflight.checks.fault import Fault
 from preflight.checks.rdma.gids import gid_faults
 from preflight.checks.rdma.ports import port_faults
@@ -17,7 +17,7 @@ from preflight.model.rails import rails_of
 def _unread_faults(jobs: Jobs) -> Iterator[Fault]:
     for node, job in jobs.items():
         if job.info.rdma and (unread := job.info.rdma.unread_ports):
-            yield Fault(cause=STATE_UNREAD, severity="warn", nodes={node: ", ".join(port.name for port in unread)})
+            yield Fault(cause=RDMA_STATE_UNREAD, severity="warn", nodes={node: ", ".join(port.name for port in unread)})
 
 
 def _without(jobs: Jobs, faults: list[Fault]) -> Jobs:

@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from preflight.causes.rdma import memory, transports, unchecked
+from preflight.causes import incomplete
+from preflight.causes.rdma import memory, transports
 from preflight.checks.fault import Fault
 from preflight.checks.host import memlock_fault
 from preflight.checks.view import ClusterView
 from preflight.model.rdma_probes import End, SetupError
+from preflight.text import quote
 
 _LOCKS_MEMORY = ("ibv_reg_mr", "ibv_create_cq", "ibv_create_qp")
 _FINDS_DEVICE = ("ibv_get_device_list", "ibv_open_device")
@@ -65,7 +67,12 @@ def _unopened_faults(view: ClusterView) -> Iterator[Fault]:
         elif len(errors) == len(survey.needed[node]) and all(error.call in _FINDS_DEVICE for error in errors.values()):
             yield _no_device_fault(view, node, errors)
         else:
-            yield Fault(cause=unchecked.PORT_UNOPENED, severity="warn", nodes={node: _evidence(errors)})
+            yield Fault(
+                cause=incomplete.RDMA_PORT_UNOPENED,
+                severity="warn",
+                nodes={node: _evidence(errors)},
+                commands={node: f"ibv_devinfo -d {quote(next(iter(errors)).device)}"},
+            )
 
 
 def _untested_faults(view: ClusterView) -> Iterator[Fault]:
@@ -84,13 +91,13 @@ def _untested_faults(view: ClusterView) -> Iterator[Fault]:
         if end.node in view.jobs and not survey.working.isdisjoint(survey.needed[end.node]):
             labels[end.node].append(end.label)
     for node, own in labels.items():
-        yield Fault(cause=unchecked.PORT_WITHOUT_PEER, severity="warn", nodes={node: ", ".join(own)})
+        yield Fault(cause=incomplete.RDMA_PORT_WITHOUT_PEER, severity="warn", nodes={node: ", ".join(own)})
 
 
 def setup_faults(view: ClusterView) -> Iterator[Fault]:
     """Report what kept a port from being probed."""
     for node, error in view.observations.rdma.broken.items():
         if node in view.jobs:
-            yield Fault(cause=unchecked.VERBS_BROKE, severity="warn", nodes={node: error})
+            yield Fault(cause=incomplete.VERBS_HUNG, severity="warn", nodes={node: error})
     yield from _unopened_faults(view)
     yield from _untested_faults(view)

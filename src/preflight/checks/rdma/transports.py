@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from preflight.causes.job.settings import NO_SUCH_NETWORK
 from preflight.causes.rdma import transports
 from preflight.checks.fault import Fault, SettingsFix, removal
 from preflight.checks.majority import Split, split
@@ -67,7 +68,7 @@ def named_network_faults(jobs: Jobs) -> Iterator[Fault]:
     for node in lacking:
         job = jobs[node]
         yield Fault(
-            cause=transports.due_to(transports.NO_NAMED_NETWORK, obstacle_of(job) if job.env[_NET] else None),
+            cause=transports.due_to(NO_SUCH_NETWORK, obstacle_of(job) if job.env[_NET] else None),
             nodes={node: f"{job.cite(_NET)}: {_why_absent(job)}"},
             excludes=not settings_fix,
             settings_fix=settings_fix,
