@@ -64,9 +64,9 @@ def test_a_broken_gpu_that_the_job_is_not_given_is_no_failure(gpu_cluster):
 @pytest.mark.parametrize(
     ("odd", "shown"),
     [
-        ({"gpu_fields": {2: NARROW}}, "x8, where like GPUs have x16"),
+        ({"gpu_fields": {2: NARROW}}, "x8, where others of its model have x16"),
         ({"gpu_fields": {2: HOT}}, "HW slowdown, HW thermal slowdown"),
-        ({"gpu_links": {2: 16}}, "16 active, where like GPUs have 18"),
+        ({"gpu_links": {2: 16}}, "16 active, where others of its model have 18"),
         ({"gpu_links": {2: 0}}, "0 active"),
         ({"gpu_fields": {2: {"ecc.mode.current": "Disabled"}}}, "ECC is off"),
         ({"gpu_fields": {2: {"compute_mode": "Exclusive_Process"}}}, "Exclusive_Process"),

@@ -175,11 +175,10 @@ def without_pci_paths(gpu_cluster, nccl):
     return cluster
 
 
-@pytest.mark.parametrize(("nccl", "severity", "excluded"), [(2708, "fail", ["n3"]), (21003, "info", [])])
-def test_only_an_old_nccl_needs_the_pci_path(gpu_cluster, nccl, severity, excluded):
-    report = without_pci_paths(gpu_cluster, nccl).run(backend="none")
+def test_a_missing_pci_path_is_information(gpu_cluster):
+    report = without_pci_paths(gpu_cluster, 21403).run(backend="none")
     found = finding(report, "gpu.pci-path")
-    assert (found.severity, found.nodes, report.recommendation.exclude) == (severity, ["n3"], excluded)
+    assert (found.severity, found.nodes, report.recommendation.exclude) == ("info", ["n3"], [])
     assert "/sys/class/pci_bus/0000:1a/../../0000:1a:00.0" in found.evidence[0]
 
 

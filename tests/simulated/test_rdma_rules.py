@@ -260,10 +260,25 @@ def test_ports_that_differ_and_do_no_harm(gpu_cluster, one, other):
         (list(map(uncabled, RAILS)), ["rdma.unused"]),
         ([uncabled("mlx5_0"), Card("mlx5_1", "Ethernet", gids=ROCE_GIDS)], []),
         ([*ROCE.cards, uncabled("mlx5_8", model="0x101b")], []),
-        ([uncabled("mlx5_0"), uncabled("mlx5_1")], []),
+        ([uncabled("mlx5_0"), uncabled("mlx5_1")], ["rdma.unused"]),
+        ([uncabled("mlx5_0")], ["rdma.unused"]),
+        ([uncabled("mlx5_0"), Card("mlx5_1", **MANAGEMENT), Card("mlx5_2", **MANAGEMENT)], ["rdma.port-down"]),
+        ([*map(uncabled, RAILS[:4]), Card("mlx5_4", model="0x101b")], ["rdma.port-down"]),
+        ([uncabled("mlx5_0", link_layer="Ethernet")], []),
         ([*map(Card, RAILS[:5]), uncabled("mlx5_5")], []),
     ],
-    ids=["management left", "eight rails", "spare socket", "spare NIC", "never cabled", "four rails and storage"],
+    ids=[
+        "management left",
+        "eight rails",
+        "spare socket",
+        "spare NIC",
+        "two cards",
+        "one card",
+        "two for management",
+        "storage left",
+        "uncabled Ethernet",
+        "four rails and storage",
+    ],
 )
 def test_infiniband_that_has_no_link_on_any_node(gpu_cluster, nics, codes):
     assert [code for code, _ in alarms(gpu_cluster(Box(cards=nics), size=2).run(backend="none"))] == codes
@@ -333,3 +348,8 @@ def test_a_rail_that_has_no_address_on_any_node(gpu_cluster):
 
 def test_one_switched_network_needs_no_addresses(gpu_cluster):
     assert alarms(gpu_cluster(roce_box(roce_gids(), roce_gids()), size=2).run(backend="gloo")) == []
+
+
+@pytest.mark.parametrize("env", [{"NCCL_IB_DISABLE": "1"}, {"NCCL_NET": "Socket"}])
+def test_uncabled_infiniband_is_no_fault_of_a_job_that_does_without_it(gpu_cluster, env):
+    assert alarms(gpu_cluster(Box(cards=[uncabled("mlx5_0")]), size=2).run(backend="none", env=env)) == []

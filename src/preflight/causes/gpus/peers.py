@@ -14,7 +14,7 @@ _no_fabric = partial(
     job_error="CUDA error 802: system not yet initialized",
     hides=("gpu.count",),
 )
-_START = "sudo systemctl enable --now nvidia-fabricmanager"
+_START = "sudo modprobe ib_umad\nsudo systemctl enable --now nvidia-fabricmanager"
 _INSTALL = "Install the fabric manager of exactly the driver's version"
 _PEER_ACCESS = "On bare metal, turn off PCI ACS and set the IOMMU to pass-through (iommu=pt)."
 _IMEX = Fix(

@@ -79,6 +79,7 @@ CORRUPT_WRITES = _path(
     ),
     job_error="No error: wrong results, or a hang",
     drains=True,
+    hides=(connections.UNUSED_NETWORK_BLOCKED,),
 )
 DEAD_SIDE_PORT = _path(
     "RDMA does not work on a management or storage NIC, which NCCL should pass over for faster ones.",

@@ -48,9 +48,9 @@ NO_OFI_PLUGIN = _unused(
     f"{_FALLS_BACK} the aws-ofi-nccl plugin is missing or finds no NIC.",
     fix=Fix(
         "EFA and Slingshot need that plugin's lib folder on LD_LIBRARY_PATH, and `fi_info -p efa` or `fi_info -p cxi` "
-        "inside the job must list the NICs. On a machine with neither, the plugin's warning does no harm."
+        "inside the job must list the NICs. A container needs their device files, and a pod the resource "
+        "vpc.amazonaws.com/efa. On a machine with neither network, the plugin's warning does no harm."
     ),
-    fix_at={"docker": NO_DEVICE_ACCESS.fix_at["docker"], "pod": NO_DEVICE_ACCESS.fix_at["pod"]},
 )
 NO_TCPXO_PLUGIN = _unused(
     f"{_FALLS_BACK} Google's TCPXO plugin is missing or does not start.",

@@ -76,5 +76,6 @@ def why_sockets(job: NodeJob) -> str:
         case "no-library":
             return "libibverbs is missing"
         case "no-plugin":
-            return f"no network plugin was found, and {job.transport.hardware} needs one"
+            plugin = "Google's NCCL plugin" if job.transport.hardware == "TCPXO" else "the aws-ofi-nccl plugin"
+            return f"{job.transport.hardware} needs {plugin}"
     return "there is no RDMA hardware"
