@@ -6,7 +6,7 @@ import socket
 import struct
 
 GET_LINK, GET_ROUTE, GET_NEIGHBOUR, GET_RULE = 18, 26, 30, 34
-_REQUEST, _DUMP = 0x1, 0x300
+_REQUEST, DUMP = 0x1, 0x300
 _ERROR, _DONE = 2, 3
 _LINK_NAME, _LINK_MTU, _LINK_STATE, _LINK_INFO, _INFO_KIND = 3, 4, 16, 18, 1
 _ROUTE_DESTINATION, _ROUTE_SOURCE, _ROUTE_DEVICE, _ROUTE_PROTOCOL = 1, 2, 4, 27
@@ -19,13 +19,16 @@ def connect() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
 
-def _ask(kernel: socket.socket, kind: int, flags: int, body: bytes) -> list[bytes]:
+def ask(kernel: socket.socket, kind: int, flags: int, body: bytes) -> list[bytes]:
     replies: list[bytes] = []
     kernel.send(struct.pack("IHHII", 16 + len(body), kind, _REQUEST | flags, 1, 0) + body)
     while True:
         data = kernel.recv(1 << 16)
         while data:
             length, reply_kind = struct.unpack_from("IH", data)
+            if reply_kind == _ERROR and kernel.proto != socket.NETLINK_ROUTE:
+                # A kernel without a routing table of some kind has no entries. Rules that are hidden do exist.
+                raise OSError(-struct.unpack_from("i", data, 16)[0], "the kernel refused to list a table")
             if reply_kind in (_ERROR, _DONE):
                 return replies
             replies.append(data[16:length])
@@ -37,17 +40,27 @@ def _ask(kernel: socket.socket, kind: int, flags: int, body: bytes) -> list[byte
 def dump(kind: int, header_bytes: int) -> list[tuple[bytes, dict[int, bytes]]]:
     """Return the fixed header and the attributes of each entry in one of the kernel's tables."""
     with connect() as kernel:
-        replies = _ask(kernel, kind, _DUMP, bytes(header_bytes))
-    return [(reply[:header_bytes], _attributes(reply[header_bytes:])) for reply in replies]
+        replies = ask(kernel, kind, DUMP, bytes(header_bytes))
+    return [(reply[:header_bytes], attributes(reply[header_bytes:])) for reply in replies]
 
 
-def _attributes(data: bytes) -> dict[int, bytes]:
-    found, offset = {}, 0
+def attribute_list(data: bytes) -> list[tuple[int, bytes]]:
+    found, offset = [], 0
     while offset + 4 <= len(data):
         length, kind = struct.unpack_from("HH", data, offset)
-        found[kind & 0x3FFF] = data[offset + 4 : offset + length]
+        found.append((kind & 0x3FFF, data[offset + 4 : offset + length]))
         offset += max(4, (length + 3) & ~3)
     return found
+
+
+def attributes(data: bytes) -> dict[int, bytes]:
+    return dict(attribute_list(data))
+
+
+def packed(fields: dict[int, bytes]) -> bytes:
+    return b"".join(
+        struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4) for kind, value in fields.items()
+    )
 
 
 def text(value: bytes) -> str:
@@ -63,7 +76,7 @@ def links() -> list[dict[str, object]]:
     found = []
     for header, fields in dump(GET_LINK, 16):
         hardware, index = struct.unpack_from("2xHi", header)
-        virtual = text(_attributes(fields.get(_LINK_INFO, b"")).get(_INFO_KIND, b""))
+        virtual = text(attributes(fields.get(_LINK_INFO, b"")).get(_INFO_KIND, b""))
         found.append(
             {
                 "name": text(fields[_LINK_NAME]),
@@ -84,11 +97,9 @@ def route(kernel: socket.socket, address: str, source: str = "") -> dict[int, by
         fields[_ROUTE_SOURCE] = socket.inet_pton(family, source)
     bits, flags = 8 * len(fields[_ROUTE_DESTINATION]), _NAME_THE_TABLE if family == socket.AF_INET else 0
     body = struct.pack("BBB5xI", family, bits, bits if source else 0, flags)
-    for kind, value in fields.items():
-        body += struct.pack("HH", 4 + len(value), kind) + value
-    body += struct.pack("HHB3x", 5, _ROUTE_PROTOCOL, socket.IPPROTO_TCP)
-    replies = _ask(kernel, GET_ROUTE, 0, body)
-    return _attributes(replies[0][12:]) if replies else {}
+    body += packed({**fields, _ROUTE_PROTOCOL: bytes([socket.IPPROTO_TCP])})
+    replies = ask(kernel, GET_ROUTE, 0, body)
+    return attributes(replies[0][12:]) if replies else {}
 
 
 def device_of(route: dict[int, bytes]) -> int:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import os
+import ipaddress
 import socket
 import struct
 
-from . import netlink
-from .files import read
+from . import firewall, netlink
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _LINK_ADDRESS, _LINK_NAME = 1, 3
-_ROUTE_GATEWAY, _ROUTE_TABLE = 5, 15
+_ROUTE_DESTINATION, _ROUTE_GATEWAY, _ROUTE_TABLE = 1, 5, 15
 _NEIGHBOUR_IP, _NEIGHBOUR_MAC = 1, 2
 _RULE_PRIORITY = 6
 _BUILT_IN_RULES = (0, 32766, 32767)
 _NEIGHBOUR_STATES = {0x01: "unanswered", 0x20: "unanswered", 0x80: "permanent"}
-_PROGRAM_FOLDERS = ("/usr/sbin", "/sbin", "/usr/bin")
+_DISCARDING = {6: "blackhole", 7: "unreachable", 8: "prohibit"}
 
 
 def _mac(packed: bytes) -> str:
@@ -37,20 +40,35 @@ def _neighbours() -> dict[tuple[int, str], dict[str, str]]:
     return found
 
 
-def _firewalls() -> list[str]:
-    """Return the firewall manager that is switched on, or else the low-level tools that are installed."""
-    if "ENABLED=yes" in read("/etc/ufw/ufw.conf").split():
-        return ["ufw"]
-    if os.path.isdir("/run/firewalld"):
-        return ["firewalld"]
-    return [tool for tool in ("iptables", "nft") if any(os.path.exists(f"{at}/{tool}") for at in _PROGRAM_FOLDERS)]
+def _discarding_routes() -> list[dict[str, Any]]:
+    """Return the routes that discard packets, the most specific first. A default route has no destination."""
+    found = [
+        {
+            "kind": _DISCARDING[header[7]],
+            "network": _ip(fields[_ROUTE_DESTINATION]),
+            "prefix": header[1],
+            "table": netlink.number(fields, _ROUTE_TABLE),
+        }
+        for header, fields in netlink.dump(netlink.GET_ROUTE, 12)
+        if header[0] in (socket.AF_INET, socket.AF_INET6) and header[7] in _DISCARDING and _ROUTE_DESTINATION in fields
+    ]
+    return sorted(found, key=_prefix, reverse=True)
+
+
+def _prefix(route: dict[str, Any]) -> int:
+    return int(route["prefix"])
+
+
+def _holds(route: dict[str, Any], address: str) -> bool:
+    return ipaddress.ip_address(address) in ipaddress.ip_network((route["network"], route["prefix"]))
 
 
 def inspect(paths: list[list[str]]) -> dict[str, object]:
     """Describe the route and the next hop of each path, which is an address of this node and one of a peer."""
     links = {struct.unpack_from("4xi", header)[0]: fields for header, fields in netlink.dump(netlink.GET_LINK, 16)}
     names = {index: netlink.text(fields[_LINK_NAME]) for index, fields in links.items()}
-    neighbours, routes = _neighbours(), []
+    neighbours = _neighbours()
+    routes: list[dict[str, Any]] = []
     with netlink.connect() as kernel:
         for source, peer in paths:
             route = netlink.route(kernel, peer, source)
@@ -65,10 +83,14 @@ def inspect(paths: list[list[str]]) -> dict[str, object]:
                     "next_hop": neighbours.get((device, gateway or peer)),
                 }
             )
+    unrouted = [path for path in routes if not path["interface"]]
+    discarding = _discarding_routes() if unrouted else []
+    for path in unrouted:
+        path["discarded_by"] = next((each for each in discarding if _holds(each, path["peer"])), None)
     priorities = [netlink.number(fields, _RULE_PRIORITY) for _, fields in netlink.dump(netlink.GET_RULE, 12)]
     return {
         "routes": routes,
         "macs": {names[index]: _mac(fields.get(_LINK_ADDRESS, b"")) for index, fields in links.items()},
         "has_rules": any(priority not in _BUILT_IN_RULES for priority in priorities),
-        "firewalls": _firewalls(),
+        **firewall.describe(),
     }

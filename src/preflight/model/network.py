@@ -50,6 +50,11 @@ class Link:
     kind: str  # ethernet, infiniband, wireless, loopback, or the kernel's word for a virtual device
     speed_mbps: int = 0
 
+    @property
+    def is_wired(self) -> bool:
+        """It leads out of the node, unlike a bridge or a tunnel, so a lack of carrier is a fault."""
+        return self.kind in ("ethernet", "infiniband", "bond", "team", "vlan", "macvlan", "ipvlan", "veth")
+
 
 @dataclass(frozen=True, slots=True)
 class Resolution:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from preflight.model.addresses import is_link_local, is_loopback, subnet_of
 from preflight.model.network import Endpoint, Probe
 from preflight.model.observations import Observations
-from preflight.model.ports import restrictions
+from preflight.model.ports import PortScan, Restriction, restrictions
 
 Pair = tuple[str, str]
 
@@ -36,23 +36,22 @@ def components(items: Iterable[Item], edges: Iterable[tuple[Item, Item]]) -> lis
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def islands(nodes: Iterable[str], working: Collection[Pair]) -> list[list[str]]:
+def islands(nodes: Iterable[Item], working: Collection[tuple[Item, Item]]) -> list[list[Item]]:
     """Groups that are held together by pairs which work both ways."""
-    inside = dict.fromkeys(nodes)
-    return components(
-        inside, ((a, b) for a, b in working if a < b and (b, a) in working and a in inside and b in inside)
-    )
+    place = {node: at for at, node in enumerate(nodes)}
+    inside = ((a, b) for a, b in working if a in place and b in place)
+    return components(place, ((a, b) for a, b in inside if place[a] < place[b] and (b, a) in working))
 
 
-def fewest_to_drop(nodes: list[str], conflicts: Iterable[Pair]) -> set[str]:
+def fewest_to_drop(nodes: list[Item], conflicts: Iterable[tuple[Item, Item]]) -> set[Item]:
     """A greedy vertex cover. On a tie the later node goes, so the first host stays the master."""
-    place, enemies = {node: at for at, node in enumerate(nodes)}, defaultdict[str, set[str]](set)
+    place, enemies = {node: at for at, node in enumerate(nodes)}, defaultdict[Item, set[Item]](set)
     for one, other in conflicts:
         enemies[one].add(other)
         enemies[other].add(one)
     left = {node: len(others) for node, others in enemies.items()}
     queue = sorted((-degree, -place[node], node) for node, degree in left.items())
-    dropped: dict[str, None] = {}
+    dropped: dict[Item, None] = {}
     while queue:
         degree, _, node = heapq.heappop(queue)
         if degree and node not in dropped and -degree == left[node]:
@@ -114,8 +113,8 @@ class Topology:
             for endpoint, probes in observations.mesh.items()
             if endpoint.node in alive
         }
-        scans = (scan for scan in observations.port_scans if scan.source in alive and scan.target.node in alive)
-        self.restrictions = list(restrictions(scans))
+        self._routing = observations.routing
+        self._scans = [scan for scan in observations.port_scans if scan.source in alive and scan.target.node in alive]
         self.endpoints: dict[str, list[Endpoint]] = {node: [] for node in alive}
         self.reached: Counter[Endpoint] = Counter()  # by how many other nodes
         self.left_by: Counter[tuple[str, str]] = Counter()  # connections made from each node and source address
@@ -125,6 +124,40 @@ class Topology:
                 if source != endpoint.node and probe.connected:
                     self.reached[endpoint] += 1
                     self.left_by[source, probe.source] += 1
+
+    def mac_of(self, endpoint: Endpoint) -> str:
+        routing = self._routing.get(endpoint.node)
+        return routing.macs.get(endpoint.device, "") if routing else ""
+
+    def shared_macs(self, network: Network) -> list[list[str]]:
+        """Return the groups of members that have one MAC address, and fail for it."""
+        if len(network.working) == len(network.cells):
+            return []
+        owners = defaultdict(list)
+        for node, endpoint in network.members.items():
+            if (mac := self.mac_of(endpoint)) and self._nodes[node].link(endpoint.interface).kind != "ipvlan":
+                owners[subnet_of(endpoint), mac].append(node)
+
+        def is_cut(pair: Pair) -> bool:
+            return pair not in network.cells or network.cells[pair].outcome in ("dropped", "no-route")
+
+        # ipvlan and some clouds give many nodes one MAC, and deliver by IP address. Those answer one another.
+        return [[first, *rest] for first, *rest in owners.values() if rest and all(is_cut((first, n)) for n in rest)]
+
+    @cached_property
+    def scans(self) -> list[PortScan]:
+        """The scans that say something of ports. Packets for a shared address go astray at random, at either end."""
+        shared = {
+            (node, network.members[node].ip)
+            for network in (self.networks if self._scans else ())
+            for group in (*network.duplicates, *self.shared_macs(network))
+            for node in group
+        }
+        return [s for s in self._scans if shared.isdisjoint([(s.source, s.source_ip), (s.target.node, s.target.ip)])]
+
+    @cached_property
+    def restrictions(self) -> list[Restriction]:
+        return list(restrictions(self.scans))
 
     def traffic(self, endpoint: Endpoint) -> int:
         return self.reached[endpoint] + self.left_by[endpoint.node, endpoint.ip]

@@ -56,8 +56,7 @@ HOST_NAT = Cause(
     fix=Fix(
         "Put the nodes in one VPC or private network, peer their networks, or join them with a VPN such as WireGuard "
         "and name its interface in NCCL_SOCKET_IFNAME. A public or elastic IP cannot help, since it is on no "
-        "interface. If the nodes share a VPC already, allow all TCP between them in the security group. In a "
-        "container, use the host's network: docker run --network host."
+        "interface. If the nodes share a VPC already, allow all TCP between them in the security group."
     ),
     job_error=SYSTEM_ERROR,
 )

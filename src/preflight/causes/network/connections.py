@@ -7,7 +7,7 @@ from preflight.causes.cause import Cause, Code, Fix, Place
 from preflight.causes.network.addresses import SYSTEM_ERROR
 
 _CONNECTIONS = "Connections {direction} {this node|these nodes}"
-_SECURITY_GROUP = Fix("If no firewall is on there, check the security group, and any switch or router on the way.")
+_SECURITY_GROUP = Fix("Do the same in any security group or network ACL between the nodes.")
 _FIREWALL_AT: dict[Place, Fix] = {
     "host": _SECURITY_GROUP,
     "docker": Fix(f"Change the firewall on the container's host. {_SECURITY_GROUP.text}"),
@@ -80,17 +80,18 @@ CONNECTION_LIMIT = Cause(
     "A firewall limits the number of {side} connections, and the job needs more.",
     action="network",
     fix=Fix("Exempt the other nodes from the limit, which the rules call connlimit, ct count or limit rate."),
-    fix_at={"host": _SECURITY_GROUP, "pod": Fix("Ask the cluster's admin, since no manifest sets such a limit.")},
+    fix_at={"pod": Fix("Ask the cluster's admin, since no manifest sets such a limit.")},
     job_error=SYSTEM_ERROR,
     drains=True,
 )
 LINK_DOWN = Cause(
     LINK_BLOCKED,
-    "{This node has|These nodes have} no link on a network that joins the others.",
+    "A network interface of {this node|these nodes} has no link.",
     action="replace",
     fix=Fix("Check the cable and the switch port, and that the interface is up."),
     job_error=SYSTEM_ERROR,
     drains=True,
+    hides=("ifname.no-match", "gloo.ifname", "gloo.hostname"),
 )
 NO_ARP_REPLY = Cause(
     LINK_BLOCKED,
@@ -186,12 +187,16 @@ LINK_MTU = Code(
     "still pass, this is a warning.",
 )
 _RAISE_MTU = "Raise the MTU of the switch port. Or lower it on all nodes of this network, which costs some throughput."
+_MTU_AT: dict[Place, Fix] = {
+    "host": Fix("An MTU that is set with `ip link` lasts until the next reboot."),
+    "pod": Fix("The cluster's admin sets the pods' MTU, in the network plugin's configuration."),
+}
 MTU_BLACK_HOLE = Cause(
     LINK_MTU,
     "Connections open, and then full-size packets vanish. Something on the path has a smaller MTU.",
     action="network",
     fix=Fix(_RAISE_MTU),
-    fix_at={"pod": Fix("The cluster's admin sets the pods' MTU, in the network plugin's configuration.")},
+    fix_at=_MTU_AT,
     job_error="A hang in the first large collective",
     drains=True,
 )
@@ -209,6 +214,7 @@ MTUS_DIFFER = Cause(
     "MTUs differ within one subnet. TCP works at the smaller one, and other traffic can be lost.",
     action="network",
     fix=Fix("Give all nodes the same MTU."),
+    fix_at=_MTU_AT,
     drains=True,
 )
 WENT_SILENT = Cause(

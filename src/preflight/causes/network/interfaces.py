@@ -137,6 +137,6 @@ SLOW_INTERFACE = Cause(
     IFNAME_SLOW,
     "NCCL would use a network that is several times slower than another that works.",
     action="configure",
-    fix=Fix("NCCL_SOCKET_IFNAME should name the faster network's interface."),
+    fix=Fix("NCCL_SOCKET_IFNAME should name the interface of {network}."),
     job_error="No error: the job starts, and communicates several times slower",
 )

@@ -4,38 +4,32 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import get_args
 
-from preflight.checks.fault import SYSTEM_ERROR, Fault
+from preflight.causes import Cause
+from preflight.causes.network import connections
+from preflight.checks.fault import Fault
 from preflight.checks.network import firewall
 from preflight.checks.network.mtu import black_hole_fault
-from preflight.checks.network.patterns import Kind, Pattern, patterns
+from preflight.checks.network.patterns import Pattern, patterns
 from preflight.checks.network.probes import cell_evidence, has_no_route
 from preflight.checks.network.routes import route_between
 from preflight.checks.view import ClusterView
 from preflight.model.network import Endpoint
 from preflight.model.ports import Direction
-from preflight.model.topology import Network
+from preflight.model.topology import Network, Pair
+from preflight.text import quote
 
-_WHO: dict[Kind, str] = {
-    "everywhere": "No node can connect to another",
-    "inbound": "No other node can connect to {this one|these}",
-    "outbound": "{This node|These nodes} can connect to no other",
-    "both": "{This node|These nodes} and the others cannot connect either way",
-    "partition": "These nodes work among themselves, but not with the rest",
-    "some": "{This node fails|These nodes fail} with only some of the others",
-    "pair": "These nodes fail only with one another",
-}
 _INTERCEPTED = ("silent", "closed", "stranger", "wrong-node")
+_WHY_SPLIT = {
+    connections.FIREWALL: "a firewall is the likely cause",
+    connections.NO_ROUTE: "a route is missing",
+    connections.INTERCEPTED: "a proxy or another host takes the connections",
+    connections.NO_ARP_REPLY: "ARP or neighbour discovery gets no reply",
+}
 
 
-class _Cause(NamedTuple):
-    words: str
-    fix: str
-    commands: dict[str, str]
-
-
-def _may_block_master_port(view: ClusterView, pattern: Pattern) -> bool:
+def _may_block_master_port(view: ClusterView, pattern: Pattern[str]) -> bool:
     """Tell whether the job's master is behind the firewall, and its port was not seen to be open."""
     observations, master = view.observations, view.intended_master
     sources = [source for source, target in pattern.cells if target == master]
@@ -44,7 +38,7 @@ def _may_block_master_port(view: ClusterView, pattern: Pattern) -> bool:
     return not any(trial.plan.node == master and trial.works_for([master, *sources]) for trial in observations.master)
 
 
-def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern) -> set[Network]:
+def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern[str]) -> set[Network]:
     """Return this network, and each other one that the job uses and on which the same pairs fail."""
     found = {network}
     for source, target in pattern.cells:
@@ -56,91 +50,128 @@ def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern) ->
     return found
 
 
-def _firewall(view: ClusterView, network: Network, pattern: Pattern) -> _Cause:
+def _firewall_sides(view: ClusterView, pattern: Pattern[str]) -> dict[str, set[Direction]]:
+    """Return where the rules must be. The grid tells that, and where it leaves both ends open, their rules may."""
+    sides: defaultdict[str, set[Direction]] = defaultdict(set)
+    for source, target in pattern.cells:
+        is_source_blamed = pattern.kind in ("outbound", "both") and source in pattern.nodes
+        only_source_filters = not firewall.may_filter(view, target, "inbound") and firewall.may_filter(
+            view, source, "outbound"
+        )
+        if is_source_blamed or (only_source_filters and pattern.kind not in ("inbound", "both")):
+            sides[source].add("outbound")
+        else:
+            sides[target].add("inbound")
+    return sides
+
+
+def _open_firewall(view: ClusterView, network: Network, pattern: Pattern[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the commands for each node, and the evidence of what must be open."""
     targets = (target for _, target in pattern.cells)
     ports = firewall.ports_to_open(view, targets, with_master=_may_block_master_port(view, pattern))
     networks = _filtered_networks(view, network, pattern)
     blocks = firewall.address_blocks(endpoint for each in networks for endpoint in each.members.values())
-    directions: defaultdict[str, set[Direction]] = defaultdict(set)
-    for source, target in pattern.cells:
-        if pattern.kind in ("outbound", "both") and source in pattern.nodes:
-            directions[source].add("outbound")
-        else:
-            directions[target].add("inbound")
-    return _Cause(
-        "a firewall is the likely cause",
-        f"Allow TCP {','.join(map(str, ports))} between the nodes, in their firewalls and in any security group. "
-        "NCCL listens on ports that the kernel picks, so the master port is not enough.",
-        {node: firewall.allow_commands(view, node, sorted(ways), blocks, ports) for node, ways in directions.items()},
-    )
+    sides = _firewall_sides(view, pattern)
+    commands = {node: firewall.allow_commands(view, node, sorted(ways), blocks, ports) for node, ways in sides.items()}
+    return commands, [f"The job needs TCP {','.join(map(str, ports))} between the nodes."]
 
 
-def _cause(view: ClusterView, network: Network, pattern: Pattern) -> _Cause:
-    """Name the most likely cause, from how the probes failed and from the nodes' own neighbour tables."""
+def _likeliest(view: ClusterView, network: Network, pattern: Pattern[str]) -> tuple[Cause, dict[str, str], list[str]]:
+    """Name the cause, its commands and further evidence, from how the probes failed and from the neighbour tables."""
     probes = {pair: network.cells[pair] for pair in pattern.cells}
     if unrouted := {source: network.members[target].ip for (source, target), p in probes.items() if has_no_route(p)}:
-        commands = {node: f"ip route get {address}" for node, address in unrouted.items()}
-        return _Cause(
-            "a route is missing", "Add a route to the other nodes' subnet. This shows what there is.", commands
-        )
+        return connections.NO_ROUTE, {node: f"ip route get {address}" for node, address in unrouted.items()}, []
     if Counter(probe.outcome for probe in probes.values()).most_common(1)[0][0] in _INTERCEPTED:
-        return _Cause(
-            "a proxy or another host takes the connections",
-            "Exempt traffic between the nodes from the proxy, service mesh or redirect. This shows the rules.",
-            {node: firewall.list_command(view, node) for node in pattern.nodes},
-        )
+        return connections.INTERCEPTED, {node: firewall.list_command(view, node) for node in pattern.nodes}, []
     routes = [route for source, target in pattern.cells if (route := route_between(view, network, source, target))]
     if routes and all(route.is_unanswered for route in routes):
-        return _Cause(
-            "ARP or neighbour discovery gets no reply",
-            "Check the cables, the switch ports and their VLANs. A filter on ARP or ICMPv6 looks the same.",
-            {node: f"ip neighbour show dev {network.members[node].device}" for node in pattern.nodes},
-        )
-    cause = _firewall(view, network, pattern)
-    if any(probe.outcome == "refused" for probe in probes.values()):
-        return cause
-    return cause._replace(fix=f"{cause.fix} If no firewall is on, check the switch or router between the nodes.")
+        devices = {node: quote(network.members[node].device) for node in pattern.nodes}
+        return connections.NO_ARP_REPLY, {node: f"ip neighbour show dev {name}" for node, name in devices.items()}, []
+    return connections.FIREWALL, *_open_firewall(view, network, pattern)
 
 
-def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
-    cause, evidence = _cause(view, network, pattern), cell_evidence(network, pattern.cells, view.observations.hosts)
+def _spared(view: ClusterView, pattern: Pattern[str], cause: Cause) -> frozenset[str]:
+    """Of a bad pair, one end goes to an admin: the one that has firewall rules, or else the one that is left out."""
+    if pattern.kind != "pair":
+        return frozenset()
+    ruleless = [n for n in pattern.nodes if not any(firewall.may_filter(view, n, way) for way in get_args(Direction))]
+    if cause is connections.FIREWALL and len(ruleless) == 1:
+        return frozenset(ruleless)
+    return frozenset(node for node in pattern.nodes if node in view.chosen)
+
+
+def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern[str]) -> Fault:
+    cause, commands, further = _likeliest(view, network, pattern)
+    evidence = [*cell_evidence(network, pattern.cells, view.observations.hosts), *further]
     if pattern.kind == "everywhere" and any(trial.works_for(pattern.nodes) for trial in view.observations.master):
         evidence.append("The master port is open, so the rendezvous would succeed and NCCL would then hang.")
     return Fault(
-        code="link.partition" if pattern.kind == "partition" else "link.blocked",
+        cause=connections.PARTITION if pattern.kind == "partition" else cause,
+        values={"direction": pattern.direction, "reason": _WHY_SPLIT[cause]},
         nodes=dict.fromkeys(pattern.nodes, ""),
-        summary=f"{_WHO[pattern.kind]}: {cause.words}.",
         evidence=evidence,
-        fix=cause.fix,
-        commands=cause.commands,
-        job_error=SYSTEM_ERROR,
+        commands=commands,
+        spared=_spared(view, pattern, cause),
     )
 
 
 def _own_address_fault(view: ClusterView, network: Network, node: str) -> Fault:
+    own = network.members[node]
+    if view.jobs[node].info.link("lo").state == "down":
+        command = "sudo ip link set lo up"
+    else:
+        ports = [firewall.ephemeral_ports(view, [node])]
+        command = firewall.allow_commands(view, node, ["inbound", "outbound"], [own.ip], ports)
     return Fault(
-        code="link.blocked",
+        cause=connections.OWN_ADDRESS_BLOCKED,
         nodes={node: ""},
-        summary="{This node cannot connect to its own address, as its|"
-        "These nodes cannot connect to their own addresses, as their} ranks must.",
         evidence=cell_evidence(network, [(node, node)], view.observations.hosts),
-        fix="Let loopback traffic through.",
-        commands={node: "sudo ip link set lo up\nsudo iptables -I INPUT -i lo -j ACCEPT"},
-        job_error=SYSTEM_ERROR,
+        commands={node: command},
     )
+
+
+def _met_closed_port(view: ClusterView, network: Network) -> set[Pair]:
+    """Return the failed connections that a closed band of ports or a connection limit accounts for.
+
+    Such a rule says nothing of a connection that opened, of the other direction, or of a node with no open port.
+    """
+    topology, members = view.topology, network.members
+    own = [found for found in topology.restrictions if found.node in members and members[found.node].ip == found.ip]
+    if not own:
+        return set()
+    scans = [scan for scan in topology.scans if members.get(scan.target.node) == scan.target]
+    shut_in = {s.target.node for s in scans if s.closed} - {s.target.node for s in scans if s.open}
+    shut_out = {s.source for s in scans if s.closed} - {s.source for s in scans if s.open}
+    restricted = {(scan.source, scan.target.node) for scan in scans if scan.is_restricted}
+    at_random = {found.node for found in own if not found.scan.is_partly_closed}
+    sources = at_random | {found.node for found in own if found.direction == "outbound"}
+    # All peers probe one port of a node, so a band that holds it stops them all.
+    inbound = {found.node for found in own if found.direction == "inbound"}
+    targets = at_random | {node for node in inbound if not topology.reached[members[node]] or node in sources}
+
+    def is_accounted_for(source: str, target: str) -> bool:
+        if source == target:
+            return target in sources or target in inbound
+        by_source = source in sources and target not in shut_in
+        by_target = target in targets and source not in shut_out
+        return by_source or by_target or (source, target) in restricted
+
+    return {pair for pair, probe in network.cells.items() if not probe.connected and is_accounted_for(*pair)}
 
 
 def path_faults(
     view: ClusterView, network: Network, explained: Collection[str], targets: Collection[Endpoint]
 ) -> Iterator[Fault]:
-    """Report the failed probes of `targets`, between nodes whose trouble is not `explained` yet."""
+    """Report the failed probes of `targets`. The grid is read without the nodes whose trouble is `explained`."""
     if len(network.working) == len(network.cells):
         return
     nodes = [node for node in network.members if node not in explained]
+    by_ports = _met_closed_port(view, network)
     cells = {
         (source, target): probe
         for (source, target), probe in network.cells.items()
         if source not in explained and target not in explained and network.members[target] in targets
+        if (source, target) not in by_ports
     }
     tested = [(source, target) for source, target in cells if source != target]
     blocked = patterns(nodes, tested, [pair for pair in tested if not cells[pair].connected])

@@ -5,15 +5,38 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from preflight.checks.view import ClusterView
 from preflight.model.addresses import Subnet, subnet, subnet_of
 from preflight.model.network import Endpoint
 from preflight.model.ports import Direction, PortRange
-from preflight.model.routes import Firewall
+from preflight.model.routes import FilterChain, Firewall, Routing
+from preflight.text import quote
 
 _MOST_BLOCKS = 8
 _PLACEHOLDER = "PEER_ADDRESS"
+_WIDTH = 70  # with the indent of a fix and a backslash, this fits 80 columns
+_HOOKS: dict[Direction, str] = {"inbound": "input", "outbound": "output"}
+_IPTABLES_TABLES = ("filter", "raw", "mangle", "security")
+_UNTIL_REBOOT = "# This lasts until the next reboot, or until the rules are reloaded."
+_LASTS: dict[Firewall, str] = {
+    "ufw": "# ufw keeps this after a reboot.",
+    "firewalld": "# To keep this after a reboot, run it again with --permanent.",
+}
+_GUESSES: dict[Firewall, str] = {
+    "iptables": "# Only root can see which tool holds the rule. This assumes iptables.",
+    "nft": "# Only root can see the names of the table and the chain. If these\n"
+    "# are wrong, take them from: sudo nft list chains",
+}
+_NO_RULES = "# No firewall rule here drops them. Look outside the node."
+
+
+class _Holder(NamedTuple):
+    """A tool and the chain in which it may drop the job's packets. An accept ends only its own chain."""
+
+    tool: Firewall
+    chain: FilterChain
 
 
 def _merged(blocks: list[Subnet]) -> list[Subnet]:
@@ -38,63 +61,102 @@ def address_blocks(endpoints: Iterable[Endpoint]) -> list[str]:
     return [str(block) for block in merged] if len(merged) <= 2 * _MOST_BLOCKS else [_PLACEHOLDER]
 
 
-def _iptables_rule(direction: Direction, block: str, ports: PortRange) -> str:
-    program = "ip6tables" if ":" in block else "iptables"
-    peers = f"INPUT -s {block}" if direction == "inbound" else f"OUTPUT -d {block}"
-    return f"sudo {program} -I {peers} -p tcp --dport {str(ports).replace('-', ':')} -j ACCEPT"
+def _routing(view: ClusterView, node: str) -> Routing:
+    return view.observations.routing.get(node) or Routing()
 
 
-def _ufw_rule(direction: Direction, block: str, ports: PortRange) -> str:
-    peers = f"from {block} to any" if direction == "inbound" else f"out to {block}"
-    return f"sudo ufw prepend allow {peers} port {str(ports).replace('-', ':')} proto tcp"
+def _usual_holder(tool: Firewall, direction: Direction) -> _Holder:
+    hook = _HOOKS[direction]
+    return _Holder(tool, FilterChain("inet", "filter", hook if tool == "nft" else hook.upper(), direction))
 
 
-def _firewalld_rule(block: str, ports: PortRange) -> str:
-    rule = f"rule priority=-100 family={'ipv6' if ':' in block else 'ipv4'} source address={block}"
-    return f"sudo firewall-cmd --add-rich-rule='{rule} port port={ports} protocol=tcp accept'"
+def _tool_of(chain: FilterChain, tools: list[Firewall]) -> Firewall:
+    if chain.table == "firewalld":
+        return "firewalld"
+    if chain.family != "inet" and chain.table in _IPTABLES_TABLES and chain.name.isupper():
+        # iptables may refuse to read a table that nft has changed.
+        return "ufw" if "ufw" in tools and chain.table == "filter" else "iptables"
+    return "nft"
 
 
-def _nft_rule(direction: Direction, block: str, ports: PortRange, beside_iptables: bool) -> str:
-    """Return a command that puts the rule in every chain on the hook, since an accept ends only its own chain."""
-    hook, side = ("input", "saddr") if direction == "inbound" else ("output", "daddr")
-    family = "ip6" if ":" in block else "ip"
-    # iptables keeps its rules in ip and ip6 tables, and may refuse to read one that nft has changed.
-    tables = "inet" if beside_iptables else f"(inet|{family})"
-    return (
-        "sudo nft list chains | awk '/^table/ {f=$2; t=$3} /chain/ {c=$2}\n"
-        f'  /filter hook {hook}/ && f ~ /^{tables}$/ {{print "insert rule", f, t, c,\n'
-        f'  "{family} {side} {block} tcp dport {ports} accept"}}\' | sudo nft -f -'
-    )
+def _holders(routing: Routing, direction: Direction, family: str) -> list[_Holder]:
+    """Return what can drop these packets. Where the rules cannot be read, that is the likeliest tool."""
+    tools: list[Firewall] = [tool for tool in routing.firewalls if tool != "firewalld" or direction == "inbound"]
+    if routing.chains is None:
+        return [_usual_holder(tools[0] if tools else "iptables", direction)]
+    chains = (c for c in routing.chains if c.direction == direction and c.family in ("inet", family))
+    found = [_Holder(_tool_of(chain, tools), chain) for chain in chains]
+    found = [holder for holder in found if holder.tool != "firewalld" or direction == "inbound"]
+    if routing.has_legacy_rules and not found:
+        tool = next((tool for tool in tools if tool in ("ufw", "firewalld", "iptables-legacy")), "iptables")
+        return [_usual_holder(tool, direction)]
+    return found
 
 
-def _rules(tools: list[Firewall], direction: Direction, block: str, ports: PortRange) -> Iterator[str]:
-    if "ufw" in tools:
-        yield _ufw_rule(direction, block, ports)
-    elif "firewalld" in tools and direction == "inbound":
-        yield _firewalld_rule(block, ports)
-    else:
-        if tools != ["nft"]:
-            yield _iptables_rule(direction, block, ports)
-        if "nft" in tools:
-            yield _nft_rule(direction, block, ports, beside_iptables="iptables" in tools)
+def may_filter(view: ClusterView, node: str, direction: Direction) -> bool:
+    """Tell whether the node has rules that can drop packets, or rules that cannot be read."""
+    return any(_holders(_routing(view, node), direction, family) for family in ("ip", "ip6"))
 
 
-def _tools(view: ClusterView, node: str) -> list[Firewall]:
-    return view.observations.routing[node].firewalls if node in view.observations.routing else []
+def _family(block: str) -> str:
+    return "ip6" if ":" in block else "ip"
+
+
+def _rule(holder: _Holder, block: str, ports: PortRange) -> list[str]:
+    """Return a command, in the pieces between which a line may break."""
+    chain, with_colon = holder.chain, str(ports).replace("-", ":")
+    is_inbound, family = chain.direction == "inbound", _family(block)
+    if holder.tool == "ufw":
+        peers = f"from {block} to any" if is_inbound else f"out to {block}"
+        return ["sudo ufw prepend allow", peers, f"port {with_colon} proto tcp"]
+    if holder.tool == "firewalld":
+        start = f'--add-rich-rule="rule priority=-100 family={"ipv6" if family == "ip6" else "ipv4"}'
+        return ["sudo firewall-cmd", start, f"source address={block}", f'port port={ports} protocol=tcp accept"']
+    if holder.tool == "nft":
+        where = f"sudo nft insert rule {chain.family} {quote(chain.table)} {quote(chain.name)}"
+        return [where, f"{family} {'saddr' if is_inbound else 'daddr'} {block}", f"tcp dport {ports} accept"]
+    table = "" if chain.table == "filter" else f" -t {chain.table}"
+    where = f"sudo {holder.tool.replace('ip', family, 1)}{table} -I {quote(chain.name)}"
+    return [where, f"{'-s' if is_inbound else '-d'} {block}", f"-p tcp --dport {with_colon} -j ACCEPT"]
+
+
+def _folded(pieces: list[str]) -> str:
+    lines = pieces[:1]
+    for piece in pieces[1:]:
+        if len(lines[-1]) + len(piece) < _WIDTH:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(f"  {piece}")
+    return " \\\n".join(lines)
+
+
+def _notes(routing: Routing, tools: Iterable[Firewall]) -> Iterator[str]:
+    for tool in tools:
+        if routing.chains is None and tool in _GUESSES:
+            yield _GUESSES[tool]
+        yield _LASTS.get(tool, _UNTIL_REBOOT)
 
 
 def allow_commands(
     view: ClusterView, node: str, directions: Iterable[Direction], blocks: Sequence[str], ports: Sequence[PortRange]
 ) -> str:
-    """Return the commands that let TCP through between a node and these address blocks."""
-    tools = _tools(view, node)
-    return "\n".join(rule for wanted in product(directions, blocks, ports) for rule in _rules(tools, *wanted))
+    """Return the commands that let TCP through between a node and these address blocks, and how long that lasts."""
+    routing = _routing(view, node)
+    rules = {
+        _folded(_rule(holder, block, each)): holder.tool
+        for direction, block, each in product(directions, blocks, ports)
+        for holder in _holders(routing, direction, _family(block))
+    }
+    return "\n".join([*rules, *dict.fromkeys(_notes(routing, rules.values()))]) or _NO_RULES
 
 
 def list_command(view: ClusterView, node: str) -> str:
     """Return the command that shows a node's firewall rules."""
-    tools = _tools(view, node)
-    return "sudo nft list ruleset" if "nft" in tools or "firewalld" in tools else "sudo iptables-save"
+    routing = _routing(view, node)
+    tools = {holder.tool for holder in _holders(routing, "inbound", "ip")} or set(routing.firewalls)
+    if "nft" in tools or "firewalld" in tools:
+        return "sudo nft list ruleset"
+    return "sudo iptables-legacy-save" if tools == {"iptables-legacy"} else "sudo iptables-save"
 
 
 def ephemeral_ports(view: ClusterView, nodes: Iterable[str]) -> PortRange:

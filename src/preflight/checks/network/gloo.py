@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+from preflight.causes import Cause
+from preflight.causes.network import interfaces
 from preflight.checks.fault import BY_GLOO_INTERFACE, Fault
 from preflight.checks.majority import split
 from preflight.checks.network.probes import probe_evidence
@@ -14,8 +16,7 @@ from preflight.model.gloo import never_connected_to
 from preflight.model.job import NodeJob
 from preflight.model.settings import GLOO_IFNAME
 
-_REFUSED = "Gloo connectFullMesh failed: Connection refused, or a timeout"
-_UNREACHABLE = "Gloo would advertise an address that others cannot reach."
+_LUCKY = "It works only because this node has the highest address, so no other connects to it."
 
 
 def _origin(job: NodeJob) -> str:
@@ -27,15 +28,8 @@ def _origin(job: NodeJob) -> str:
     return "its host name resolves to no address of its own, so Gloo takes loopback"
 
 
-def _fault(job: NodeJob, detail: str, summary: str, job_error: str, evidence: list[str]) -> Fault:
-    return Fault(
-        code="gloo.ifname" if job.gloo.by_name else "gloo.hostname",
-        nodes={job.info.name: detail},
-        summary=summary,
-        evidence=evidence,
-        job_error=job_error,
-        settings_fix=BY_GLOO_INTERFACE,
-    )
+def _fault(cause: Cause, job: NodeJob, detail: str, evidence: Iterable[str] = ()) -> Fault:
+    return Fault(cause=cause, nodes={job.info.name: detail}, evidence=list(evidence), settings_fix=BY_GLOO_INTERFACE)
 
 
 def _faults(view: ClusterView, explained: Collection[str]) -> Iterator[Fault]:
@@ -44,9 +38,8 @@ def _faults(view: ClusterView, explained: Collection[str]) -> Iterator[Fault]:
     reachers = view.chosen.keys() - explained
     for node, job in view.jobs.items():
         if job.gloo.unknown:
-            summary = "GLOO_SOCKET_IFNAME names an interface that is not there. Gloo takes no prefix, ^ or =."
             detail = f"{job.cite(GLOO_IFNAME)}: there is no {job.gloo.unknown[0]!r}"
-            yield _fault(job, detail, summary, f"Unable to find address for: {job.gloo.unknown[0]}", [])
+            yield _fault(interfaces.GLOO_NO_INTERFACE, job, detail)
         elif several_nodes and job.info.names:
             failures = [
                 (s, e, probe) for e in job.gloo_endpoints for s, probe in view.topology.failures(e, reachers).items()
@@ -54,13 +47,14 @@ def _faults(view: ClusterView, explained: Collection[str]) -> Iterator[Fault]:
             loopback = any(is_loopback(endpoint.ip) for endpoint in job.gloo_endpoints)
             if loopback or (failures and node in reachers):
                 evidence = [] if loopback else probe_evidence(failures, view.observations.hosts, 2)
-                yield _fault(job, _origin(job), _UNREACHABLE, _REFUSED, evidence)
+                cause = interfaces.GLOO_WRONG_INTERFACE if job.gloo.by_name else interfaces.GLOO_WRONG_HOSTNAME
+                yield _fault(cause, job, _origin(job), evidence)
             else:
                 families[node] = ":" in job.gloo_endpoints[0].ip
     if sides := split(families):
         for job in map(view.jobs.__getitem__, sides.odd):
-            summary = "Gloo would use IPv4 on some nodes and IPv6 on others."
-            yield _fault(job, _origin(job), summary, "enforce fail: ss1.ss_family == ss2.ss_family", [])
+            cause = interfaces.GLOO_WRONG_INTERFACE if job.gloo.by_name else interfaces.GLOO_MIXED_FAMILIES
+            yield _fault(cause, job, _origin(job), ["Gloo cannot mix IPv4 and IPv6."] if job.gloo.by_name else [])
 
 
 def _is_lucky(view: ClusterView, fault: Fault) -> bool:
@@ -74,6 +68,6 @@ def gloo_faults(view: ClusterView, explained: Collection[str]) -> list[Fault]:
     """Report what would keep a Gloo group from forming. `explained` are the nodes whose links fail anyway."""
     faults = list(_faults(view, explained))
     if len(faults) == 1 and _is_lucky(view, faults[0]):
-        summary = f"{_UNREACHABLE} It works only because this node has the highest address, so no other connects to it."
-        return [replace(faults[0].as_warning(), summary=summary, job_error="")]
-    return [fault if view.needs_gloo else fault.as_warning() for fault in faults]
+        return [replace(faults[0].as_warning(), evidence=[*faults[0].evidence, _LUCKY])]
+    # Whoever names an interface for Gloo means to use Gloo, and with a wrong name every group raises at once.
+    return [f if view.needs_gloo or f.cause is interfaces.GLOO_NO_INTERFACE else f.as_warning() for f in faults]

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from preflight.checks.fault import BY_NCCL_INTERFACE, SYSTEM_ERROR, Fault
+from preflight.causes.network import connections, interfaces
+from preflight.checks.fault import BY_NCCL_INTERFACE, Fault
 from preflight.checks.network.blocked import path_faults
 from preflight.checks.network.duplicates import duplicate_faults
+from preflight.checks.network.links import dead_endpoints, link_faults, lone_link_faults
 from preflight.checks.network.mtu import mismatch_faults
 from preflight.checks.network.nat import nat_faults
-from preflight.checks.network.ports import endpoint_of, port_faults, restricted_nodes
+from preflight.checks.network.ports import endpoint_of, port_faults
 from preflight.checks.network.probes import probe_evidence
 from preflight.checks.network.routes import detour_faults, route_faults
 from preflight.checks.view import ClusterView
-from preflight.hosts import brief
 from preflight.model.job import NodeJob
 from preflight.model.nccl.versions import spell
 from preflight.model.network import Endpoint
@@ -44,16 +45,14 @@ def _no_match(view: ClusterView) -> Iterator[Fault]:
                 a.interface if a.running else f"{a.interface} (down)" for a in job.info.facts.addresses
             )
             yield Fault(
-                code="ifname.no-match",
+                cause=interfaces.NO_INTERFACE,
                 nodes={node: f"has {', '.join(list(names)[:8])}"},
-                summary="NCCL's filter matches no interface that has an address.",
                 evidence=[_basis(job), job.cite(NCCL_FAMILY)] if NCCL_FAMILY in job.env else [_basis(job)],
-                job_error="Bootstrap : no socket interface found, then internal error or invalid usage",
                 settings_fix=BY_NCCL_INTERFACE,
             )
 
 
-def _unreachable(view: ClusterView, endpoints: list[Endpoint], among: Collection[str], summary: str) -> Iterator[Fault]:
+def _unreachable(view: ClusterView, endpoints: list[Endpoint], among: Collection[str]) -> Iterator[Fault]:
     failures = [(s, e, probe) for e in endpoints for s, probe in view.topology.failures(e, among).items()]
     evidence = probe_evidence(failures, view.observations.hosts)
     for endpoint in endpoints:
@@ -61,24 +60,26 @@ def _unreachable(view: ClusterView, endpoints: list[Endpoint], among: Collection
         kind = "loopback" if endpoint.interface == "lo" else job.info.link(endpoint.interface).kind
         role = "bootstrap" if endpoint == job.sockets[0] else "data"
         yield Fault(
-            code="ifname.unreachable",
+            cause=interfaces.WRONG_INTERFACE,
             nodes={endpoint.node: f"takes {endpoint.interface} ({kind}) for {role}"},
-            summary=summary,
             evidence=[*evidence, _basis(job)],
-            job_error=SYSTEM_ERROR,
             settings_fix=BY_NCCL_INTERFACE,
         )
 
 
 def _is_dead_end(view: ClusterView, network: Network, endpoint: Endpoint) -> bool:
-    """Tell whether nothing passes either way. On a live network, a node that drops or refuses has a firewall."""
+    """Tell whether nothing passes either way, and the interface was never meant to be on this network.
+
+    On a live network, a node that drops or refuses has a firewall. One whose ARP goes unanswered has a dead cable or
+    switch port, unless the interface is a bridge inside the node.
+    """
     if not network.is_alive:
         return True
     if endpoint.node not in view.chosen or view.topology.traffic(endpoint):
         return False
-    return all(
-        p.outcome in ("no-route", "no-listener") for p in view.topology.failures(endpoint, network.members).values()
-    )
+    outcomes = {probe.outcome for probe in view.topology.failures(endpoint, network.members).values()}
+    is_wired = view.jobs[endpoint.node].info.link(endpoint.interface).is_wired
+    return outcomes <= ({"no-listener"} if is_wired else {"no-route", "no-listener"})
 
 
 def _side_networks(view: ClusterView) -> list[Network]:
@@ -93,34 +94,33 @@ def _side_networks(view: ClusterView) -> list[Network]:
     return [view.topology.network(e for e in network.members.values() if e not in on_main) for network in used]
 
 
-def _side_faults(view: ClusterView, sides: list[Network], misrouted: set[str]) -> Iterator[Fault]:
-    well_routed = view.jobs.keys() - misrouted
+def _side_faults(view: ClusterView, sides: list[Network], at_fault: set[str]) -> Iterator[Fault]:
+    others = view.jobs.keys() - at_fault
     dead_ends: list[Endpoint] = []
     shared: dict[Network, list[Endpoint]] = {}
     for network in sides:
-        faults = list(duplicate_faults(view, network, misrouted)) if network.is_alive else []
-        explained = misrouted | _named(faults) | restricted_nodes(view, network.members)
+        faults = list(duplicate_faults(view, network, at_fault)) if network.is_alive else []
+        explained = at_fault | _named(faults)
         used = [e for node, e in network.members.items() if e in view.needed and node not in explained]
-        failing = [e for e in used if view.topology.failures(e, well_routed)]
+        failing = [e for e in used if view.topology.failures(e, others)]
         dead = [e for e in failing if not view.topology.reached[e] and _is_dead_end(view, network, e)]
         dead_ends += dead
         explained |= {endpoint.node for endpoint in dead}
         faults += path_faults(view, network, explained, view.needed)
         yield from (replace(fault, settings_fix=BY_NCCL_INTERFACE) for fault in faults)
         shared[network] = [endpoint for endpoint in failing if endpoint.node not in explained]
-    summary = "NCCL would use an interface that other nodes cannot reach, while another network works."
-    yield from _unreachable(view, dead_ends, view.jobs, summary)
+    yield from _unreachable(view, dead_ends, view.jobs)
     # Nodes that are not on the network at all, unless their own dead end is why.
     for network, endpoints in shared.items():
-        outsiders = view.chosen.keys() - network.members.keys() - misrouted - {e.node for e in dead_ends}
+        outsiders = view.chosen.keys() - network.members.keys() - at_fault - {e.node for e in dead_ends}
         cut_off = [e for e in endpoints if e.node in view.chosen and view.topology.failures(e, outsiders)]
-        yield from _unreachable(view, cut_off, outsiders, summary)
+        yield from _unreachable(view, cut_off, outsiders)
 
 
-def _main_faults(view: ClusterView, misrouted: set[str]) -> Iterator[Fault]:
+def _main_faults(view: ClusterView, at_fault: set[str]) -> Iterator[Fault]:
     faults = list(nat_faults(view, view.main))
-    faults += duplicate_faults(view, view.main, misrouted | _named(faults))
-    explained = misrouted | _named(faults) | restricted_nodes(view, view.main.members)
+    faults += duplicate_faults(view, view.main, at_fault | _named(faults))
+    explained = at_fault | _named(faults)
     yield from faults
     yield from path_faults(view, view.main, explained, set(view.main.members.values()))
 
@@ -142,27 +142,31 @@ def _slow_choice(view: ClusterView, sides: list[Network]) -> Iterator[Fault]:
             slow = [e for e in network.members.values() if e in view.needed and _may_carry_data(view, e)]
             if slow:
                 yield Fault(
-                    code="ifname.slow",
+                    cause=interfaces.SLOW_INTERFACE,
                     severity="warn",
                     nodes={endpoint.node: f"takes {endpoint.interface}" for endpoint in slow},
-                    summary="NCCL would use a network that is several times slower than another that works.",
                     evidence=[f"{network.name}: {rate(speed)}; {view.main.name}: {rate(best)}"],
-                    job_error="No error: the job starts, and communicates several times slower",
-                    fix=f"Set {NCCL_IFNAME} to the interface of {view.main.name}.",
+                    values={"network": view.main.name},
                     settings_fix=None if NCCL_IFNAME in view.jobs[slow[0].node].env else BY_NCCL_INTERFACE,
                 )
+
+
+def _as_information(fault: Fault, network: Network) -> Fault:
+    if fault.cause.code is connections.LINK_BLOCKED:
+        values = {"direction": "to and from", **fault.values, "network": network.name}
+        return replace(fault, cause=connections.UNUSED_NETWORK_BLOCKED, values=values, severity="info", commands={})
+    unused = f"This is on {network.name}, which the job's TCP traffic does not use."
+    return replace(fault, severity="info", evidence=[unused, *fault.evidence])
 
 
 def _unused_networks(view: ClusterView, blamed: set[str]) -> Iterator[Fault]:
     on_main = set(view.main.members.values())
     for network in view.topology.networks:
         if network.is_alive and not any(e in view.needed or e in on_main for e in network.members.values()):
-            faults = list(duplicate_faults(view, network, blamed))
-            explained = blamed | _named(faults) | restricted_nodes(view, network.members)
+            faults = [*link_faults(view, network), *duplicate_faults(view, network, blamed)]
+            explained = blamed | _named(faults)
             faults += path_faults(view, network, explained, set(network.members.values()))
-            for fault in faults:
-                summary = f"On {network.name}, which the job's TCP traffic does not use: {fault.summary}"
-                yield replace(fault, severity="info", summary=summary, job_error="")
+            yield from (_as_information(fault, network) for fault in faults)
 
 
 def _unexplained(view: ClusterView) -> Iterator[Fault]:
@@ -170,12 +174,9 @@ def _unexplained(view: ClusterView) -> Iterator[Fault]:
     failures = [(s, e, probe) for e in view.needed for s, probe in view.topology.failures(e, view.jobs).items()]
     if failures:
         yield Fault(
-            code="link.blocked",
+            cause=connections.UNREACHED,
             nodes={endpoint.node: "" for _, endpoint, _ in failures},
-            summary="Some nodes cannot reach an interface that NCCL would use.",
             evidence=probe_evidence(failures, view.observations.hosts),
-            fix=f"Check the routes and firewalls of {brief({source for source, _, _ in failures})}.",
-            job_error=SYSTEM_ERROR,
         )
 
 
@@ -191,7 +192,15 @@ def _misconfigured(view: ClusterView) -> set[Endpoint]:
 
 def broken_endpoints(view: ClusterView) -> set[Endpoint]:
     """Return the endpoints with a fault of their own, which the grid of probes alone would miss or lay on a peer."""
-    return _misconfigured(view) | {endpoint_of(view, found) for found in view.topology.restrictions}
+    return (
+        _misconfigured(view) | dead_endpoints(view) | {endpoint_of(view, found) for found in view.topology.restrictions}
+    )
+
+
+def _own_faults(view: ClusterView, network: Network) -> list[Fault]:
+    """Return what the nodes' own links and routes show. A link that is down takes its routes with it."""
+    down = list(link_faults(view, network))
+    return [*down, *(fault for fault in route_faults(view, network) if _named(down).isdisjoint(fault.nodes))]
 
 
 def network_faults(view: ClusterView) -> list[Fault]:
@@ -199,20 +208,20 @@ def network_faults(view: ClusterView) -> list[Fault]:
     found = [replace(fault, predicts="nccl") for fault in _no_match(view)]
     if not view.topology.probes:
         return found
+    if lone := list(lone_link_faults(view)):
+        return [*found, *lone]
     sides = _side_networks(view) if view.chosen else []
-    on_main = list(route_faults(view, view.main))
-    on_sides = [
-        replace(fault, settings_fix=BY_NCCL_INTERFACE) for network in sides for fault in route_faults(view, network)
-    ]
-    misrouted = _named(on_main)
-    on_sides += _side_faults(view, sides, misrouted | _named(on_sides))
-    on_main += _main_faults(view, misrouted)
+    on_main = _own_faults(view, view.main)
+    on_sides = [replace(f, settings_fix=BY_NCCL_INTERFACE) for network in sides for f in _own_faults(view, network)]
+    at_fault = _named(on_main)
+    on_sides += _side_faults(view, sides, at_fault | _named(on_sides))
+    on_main += _main_faults(view, at_fault)
     of_ports = list(port_faults(view, explained=_misconfigured(view) if view.topology.restrictions else ()))
     if not on_main and not on_sides and all(fault.severity != "fail" for fault in of_ports):
         on_sides += _unexplained(view)
     found += on_main + [replace(fault, predicts="nccl") for fault in on_sides]
-    blamed = _named(fault for fault in on_main + on_sides if fault.code != "ifname.unreachable")
+    blamed = _named(fault for fault in on_main + on_sides if fault.cause is not interfaces.WRONG_INTERFACE)
     for network in (view.main, *sides):
         if network.is_alive and any(endpoint in view.needed for endpoint in network.members.values()):
-            found += (*mismatch_faults(view, network, blamed), *detour_faults(view, network))
+            found += (*mismatch_faults(view, network), *detour_faults(view, network))
     return [*found, *of_ports, *_slow_choice(view, sides), *_unused_networks(view, blamed)]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
+from preflight.causes.network.connections import MTU_BLACK_HOLE, MTUS_DIFFER
 from preflight.checks.fault import Fault
 from preflight.checks.majority import split
 from preflight.checks.network.patterns import Pattern
@@ -29,36 +30,32 @@ def _set_command(endpoint: Endpoint, mtu: int) -> str:
     return f"sudo ip link set {quote(endpoint.device)} mtu {mtu}"
 
 
-def black_hole_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
+def black_hole_fault(view: ClusterView, network: Network, pattern: Pattern[str]) -> Fault:
     """Report connections that open and then lose their full-size packets."""
     members, mtus = network.members, _known_mtus(view, network)
     lower = _STANDARD_MTU if any(mtus.get(node, 0) > _STANDARD_MTU for node in pattern.nodes) else _TUNNEL_MTU
     return Fault(
-        code="link.mtu",
+        cause=MTU_BLACK_HOLE,
+        spared=frozenset(pattern.nodes if pattern.kind == "pair" else ()),  # both work with others, so a switch does it
         nodes={n: f"{members[n].interface} has MTU {mtus[n]}" if n in mtus else "" for n in pattern.nodes},
-        summary="Connections open, and then full-size packets vanish. Something on the path has a smaller MTU.",
         evidence=cell_evidence(network, pattern.cells, view.observations.hosts),
-        fix="Raise the MTU of the switch port. Or lower it on all nodes of this network, which costs some throughput.",
         commands={node: _set_command(members[node], lower) for node in members if mtus.get(node, lower + 1) > lower},
-        job_error="A hang in the first large collective",
     )
 
 
-def mismatch_faults(view: ClusterView, network: Network, blamed: Collection[str]) -> Iterator[Fault]:
+def mismatch_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
     """Report MTUs that differ in one subnet, where no router can say that a packet is too big. Only TCP copes."""
     by_subnet: defaultdict[Subnet, dict[str, int]] = defaultdict(dict)
     for node, mtu in _known_mtus(view, network).items():
         by_subnet[subnet_of(network.members[node])][node] = mtu
     for mtus in by_subnet.values():
-        if (sides := split(mtus)) and not any(node in blamed for node in sides.odd):
+        if sides := split(mtus):
             # With no majority, only the smallest is known to pass everywhere.
             wanted = mtus[sides.usual[0]] if sides.has_majority else min(mtus.values())
             yield Fault(
-                code="link.mtu",
+                cause=MTUS_DIFFER,
                 severity="warn",
                 nodes={node: f"{network.members[node].interface} has MTU {mtus[node]}" for node in sides.odd},
-                summary="MTUs differ within one subnet. TCP works at the smaller one, and other traffic can be lost.",
                 evidence=[f"{brief(sides.usual)}: MTU {wanted}"] if sides.has_majority else [],
-                fix="Give all nodes the same MTU.",
                 commands={n: _set_command(network.members[n], wanted) for n, mtu in mtus.items() if mtu != wanted},
             )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from preflight.checks.fault import SYSTEM_ERROR, Fault
+from preflight.causes.network.addresses import CONTAINER_NAT, HOST_NAT
+from preflight.checks.fault import Fault
 from preflight.checks.network.probes import cell_evidence
 from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback, same_subnet
@@ -13,22 +14,7 @@ from preflight.model.network import Endpoint, Probe
 from preflight.model.node import NodeInfo
 from preflight.model.topology import Network
 
-_IN_CONTAINER = (
-    "{This container has an address that is private to its host|These containers have addresses that are private to "
-    "their hosts}. NCCL advertises that address, and other nodes cannot reach it."
-)
-_CONTAINER_FIX = (
-    "Start the container with docker run --network host, with hostNetwork: true in Kubernetes, or on an overlay "
-    "network. Publishing ports cannot help, since NCCL picks them at random."
-)
-_ON_HOST = (
-    "{This node is|These nodes are} behind NAT. NCCL advertises the private address, and other nodes cannot reach it."
-)
-_HOST_FIX = (
-    "Put the nodes in one VPC or private network, peer their networks, or join them with a VPN such as WireGuard and "
-    "name its interface in NCCL_SOCKET_IFNAME. A public or elastic IP cannot help, since it is on no interface. If the "
-    "nodes share a VPC already, allow all TCP between them in the security group."
-)
+_MAY_BE_CONTAINER = "The interface is a veth. If this is a container, start it with docker run --network host."
 
 
 def _mostly_connect(probes: list[Probe]) -> bool:
@@ -74,15 +60,8 @@ def nat_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
             signs[info.facts.container][node] = sign
     for in_container, nodes in signs.items():
         cells = [pair for pair, probe in network.cells.items() if pair[1] in nodes and not probe.ok]
-        fix = _CONTAINER_FIX if in_container else _HOST_FIX
+        evidence = cell_evidence(network, cells, view.observations.hosts)
         # Not every container runtime leaves a mark, but they all use veth.
         if not in_container and any(view.jobs[n].info.link(network.members[n].interface).kind == "veth" for n in nodes):
-            fix += " In a container, use the host's network: docker run --network host."
-        yield Fault(
-            code="link.nat",
-            nodes=nodes,
-            summary=_IN_CONTAINER if in_container else _ON_HOST,
-            evidence=cell_evidence(network, cells, view.observations.hosts),
-            fix=f"{fix} For a host that is itself behind NAT, as between clouds, use a VPN." if in_container else fix,
-            job_error=SYSTEM_ERROR,
-        )
+            evidence.append(_MAY_BE_CONTAINER)
+        yield Fault(cause=CONTAINER_NAT if in_container else HOST_NAT, nodes=nodes, evidence=evidence)

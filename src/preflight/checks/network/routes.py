@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from preflight.checks.fault import SYSTEM_ERROR, Fault
+from preflight.causes import Cause
+from preflight.causes.network import addresses
+from preflight.checks.fault import Fault
 from preflight.checks.network.probes import cell_evidence
 from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_link_local, same_subnet
@@ -19,9 +21,8 @@ from preflight.text import quote
 class _Blame(NamedTuple):
     """What is wrong on one node, on its path to one peer."""
 
-    summary: str
+    cause: Cause
     detail: str
-    fix: str
     command: str
 
 
@@ -29,11 +30,6 @@ def route_between(view: ClusterView, network: Network, node: str, peer: str) -> 
     """Return the node's route from its own address on a network to the peer's, where it was read."""
     routing = view.observations.routing.get(node)
     return routing.route(network.members[node].ip, network.members[peer].ip) if routing else None
-
-
-def mac_of(view: ClusterView, endpoint: Endpoint) -> str:
-    routing = view.observations.routing.get(endpoint.node)
-    return routing.macs.get(endpoint.device, "") if routing else ""
 
 
 def _ip(endpoint: Endpoint) -> str:
@@ -46,8 +42,8 @@ def _leaves_by_wrong_interface(
     """Tell whether the route avoids an interface that is on the target's subnet, and no firewall fits as well."""
     if probe.outcome not in ("dropped", "no-route") or probe.via in ("", "lo") or is_link_local(target.ip):
         return False
-    addresses, topology = view.jobs[source].info.facts.addresses, view.topology
-    candidates = (a for a in addresses if a.running and a.interface.partition(":")[0] != probe.via)
+    own, topology = view.jobs[source].info.facts.addresses, view.topology
+    candidates = (a for a in own if a.running and a.interface.partition(":")[0] != probe.via)
     if not any(same_subnet(address.ip, address.prefix, target.ip) for address in candidates):
         return False
     if (source, probe.via) in working:
@@ -56,12 +52,17 @@ def _leaves_by_wrong_interface(
 
 
 def _overlap(target: Endpoint, probe: Probe) -> _Blame:
-    return _Blame(
-        "Subnets or routes overlap, and send traffic out of the wrong interface.",
-        f"packets for {target.ip} leave by {probe.via}, and get nowhere",
-        "Move the other interface to a subnet of its own, or delete the route that this shows.",
-        f"ip route get {target.ip}",
-    )
+    detail = f"packets for {target.ip} leave by {probe.via}, and get nowhere"
+    return _Blame(addresses.OVERLAPPING_SUBNETS, detail, f"ip route get {target.ip}")
+
+
+def _discarding_route(view: ClusterView, network: Network, node: str, peer: str) -> _Blame | None:
+    """A route that is wider than the peer's subnet only catches what has no route, so deleting it would not help."""
+    route, target = route_between(view, network, node, peer), network.members[peer]
+    if not (route and (found := route.discarded_by)) or found.prefix < target.prefix:
+        return None
+    detail = f"it has the route {found}, which holds {peer} ({target.ip})"
+    return _Blame(addresses.DISCARDING_ROUTE, detail, f"sudo {_ip(target)} route del {found}")
 
 
 def _is_detour(own: Endpoint, route: Route) -> bool:
@@ -95,17 +96,11 @@ def _bad_route(view: ClusterView, network: Network, node: str, peer: str) -> _Bl
     else:
         return None
     detail, show = f"packets from {own.ip} to {route.peer} {where}", f"ip route get {route.peer} from {own.ip}"
-    otherwise = "If it is meant to be so, check the gateway and any firewall on that path."
     if route.interface and not route.is_chosen_by_rule:
-        return _Blame("A route sends traffic the wrong way.", detail, f"Correct the route. {otherwise}", show)
+        return _Blame(addresses.WRONG_ROUTE, detail, show)
     if route.interface:
         detail, show = f"{detail} (table {route.table})", f"{_ip(own)} route show table {route.table}"
-    return _Blame(
-        "A policy routing rule (ip rule) sends traffic the wrong way.",
-        detail,
-        f"Delete the rule, or correct its table. {otherwise}",
-        f"{_ip(own)} rule show\n{show}",
-    )
+    return _Blame(addresses.WRONG_RULE, detail, f"{_ip(own)} rule show\n{show}")
 
 
 def _learned_mac(view: ClusterView, network: Network, node: str, peer: str) -> str:
@@ -115,16 +110,15 @@ def _learned_mac(view: ClusterView, network: Network, node: str, peer: str) -> s
 
 def _stale_neighbour(view: ClusterView, network: Network, node: str, peer: str) -> _Blame | None:
     route, learned = route_between(view, network, node, peer), _learned_mac(view, network, node, peer)
-    own, real = network.members[node], mac_of(view, network.members[peer])
+    own, real = network.members[node], view.topology.mac_of(network.members[peer])
     if not (route and route.next_hop and learned and real) or learned == real or route.interface != own.device:
         return None
     # Some clouds answer every ARP request themselves. There the entry in the other direction differs too.
-    if route.next_hop.state != "permanent" and _learned_mac(view, network, peer, node) != mac_of(view, own):
+    if route.next_hop.state != "permanent" and _learned_mac(view, network, peer, node) != view.topology.mac_of(own):
         return None
     return _Blame(
-        "A neighbour (ARP) entry holds the wrong MAC address.",
+        addresses.STALE_NEIGHBOUR,
         f"its {route.next_hop.state} entry for {route.peer} is {learned}, and {peer} has {real}",
-        "Delete the entry. If it comes back, another host answers for that address.",
         f"sudo ip neighbour del {route.peer} dev {quote(route.interface)}",
     )
 
@@ -140,7 +134,10 @@ def _blames(view: ClusterView, network: Network, failing: list[Pair]) -> Iterato
             yield source, pair, _overlap(network.members[target], probe)
         elif probe.outcome in ("dropped", "no-route", "prohibited") and sharing.isdisjoint(pair):
             for node, peer in (pair, (target, source)):
-                if blame := _bad_route(view, network, node, peer) or _stale_neighbour(view, network, node, peer):
+                readings = (
+                    read(view, network, node, peer) for read in (_discarding_route, _bad_route, _stale_neighbour)
+                )
+                if blame := next(filter(None, readings), None):
                     yield node, pair, blame
 
 
@@ -148,20 +145,19 @@ def route_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
     failing = [(s, t) for (s, t), probe in network.cells.items() if not probe.connected and s != t]
     if not failing:
         return
-    first: dict[str, _Blame] = {}
-    cells: defaultdict[str, dict[Pair, None]] = defaultdict(dict)
+    found: defaultdict[tuple[str, Cause], dict[Pair, _Blame]] = defaultdict(dict)
     for node, pair, blame in _blames(view, network, failing):
-        first.setdefault(node, blame)
-        cells[node][pair] = None
-    for node, blame in first.items():
+        found[node, blame.cause][pair] = blame
+    for (node, cause), cells in found.items():
+        first = next(iter(cells.values()))
+        # One look at the routes will do, but every bad entry must be deleted.
+        deletes = cause in (addresses.DISCARDING_ROUTE, addresses.STALE_NEIGHBOUR)
+        commands = dict.fromkeys(blame.command for blame in cells.values()) if deletes else [first.command]
         yield Fault(
-            code="link.route",
-            nodes={node: blame.detail},
-            summary=blame.summary,
-            evidence=cell_evidence(network, cells[node], view.observations.hosts),
-            fix=blame.fix,
-            commands={node: blame.command},
-            job_error=SYSTEM_ERROR,
+            cause=cause,
+            nodes={node: first.detail},
+            evidence=cell_evidence(network, cells, view.observations.hosts),
+            commands={node: "\n".join(commands)},
         )
 
 
@@ -177,11 +173,4 @@ def detour_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
         if on_link and own in view.needed and probe.via not in chosen and not job.transport.is_rdma:
             found[source] = f"NCCL listens on {own}, and its packets leave by {probe.via}"
     if found:
-        yield Fault(
-            code="link.route",
-            severity="warn",
-            nodes=found,
-            summary="The routes send NCCL's traffic out of another interface. NCCL does not bind when it connects.",
-            fix="Give each interface a subnet of its own, or lower the metric of the route that should be used.",
-            job_error="No error: the job runs at the speed of the other interface",
-        )
+        yield Fault(cause=addresses.DETOUR, severity="warn", nodes=found)

@@ -1,0 +1,77 @@
+"""Interfaces that have no link. The node's own kernel says so, which outranks any reading of the probes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from preflight.causes.network.connections import LINK_DOWN
+from preflight.checks.fault import BY_NCCL_INTERFACE, Fault
+from preflight.checks.view import ClusterView
+from preflight.model.addresses import is_link_local, is_loopback, subnet, subnet_of
+from preflight.model.network import Address, Endpoint
+from preflight.model.node import NodeInfo
+from preflight.model.topology import Network
+from preflight.text import quote
+
+
+def _unplugged(info: NodeInfo) -> list[Address]:
+    return [a for a in info.facts.addresses if not a.running and info.link(a.interface).is_wired]
+
+
+def dead_endpoints(view: ClusterView) -> set[Endpoint]:
+    """Return the endpoints with no link. A node reaches its own address all the same."""
+    return {job.info.endpoint(address) for job in view.jobs.values() for address in _unplugged(job.info)}
+
+
+def _fault(info: NodeInfo, interface: str, evidence: list[str]) -> Fault:
+    link = info.link(interface)
+    return Fault(
+        cause=LINK_DOWN,
+        nodes={info.name: f"{link.name} is down or has no carrier"},
+        evidence=evidence,
+        commands={info.name: f"ip link show {quote(link.name)}"},
+    )
+
+
+def link_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
+    """Report the nodes that belong on a network and have no link to it, while at least as many others have one."""
+    dead = dead_endpoints(view)
+    up = {node: endpoint for node, endpoint in network.members.items() if endpoint not in dead}
+    subnets = {subnet_of(e) for e in up.values() if not is_link_local(e.ip) and not is_loopback(e.ip)}
+    if not subnets or len(up) == len(view.jobs):
+        return
+    ((usual_name, _),) = Counter(endpoint.device for endpoint in up.values()).most_common(1)
+    down = {}
+    for node, job in view.jobs.items():
+        if node in up:
+            continue
+        link, addresses = job.info.link(usual_name), job.info.facts.addresses
+        by_address = [a.interface for a in _unplugged(job.info) if subnet(a.ip, a.prefix) in subnets]
+        # DHCP and NetworkManager take the address away with the carrier. Then only the name is left to go by.
+        has_address = any(a.interface == usual_name and not is_link_local(a.ip) for a in addresses)
+        is_down = link.is_wired and link.state in ("down", "lowerlayerdown")
+        if by_address or (is_down and network.is_alive and (not has_address or node in network.members)):
+            down[node] = by_address[0] if by_address else usual_name
+    if len(down) <= len(up):
+        evidence = [f"Other nodes have a link to {view.topology.network(up.values()).name}."]
+        yield from (_fault(view.jobs[node].info, name, evidence) for node, name in down.items())
+
+
+def lone_link_faults(view: ClusterView) -> Iterator[Fault]:
+    """Judge a node that is checked with no peer, where no probe leaves the machine."""
+    if len({job.info.network_stack for job in view.jobs.values()}) > 1:
+        return
+    for job in view.jobs.values():
+        info = job.info
+        down = [address for address in _unplugged(info) if not is_link_local(address.ip)]
+        routable = (a for a in info.facts.addresses if not is_loopback(a.ip) and not is_link_local(a.ip))
+        # Docker's bridge runs whenever a container does. A bridge that is the LAN has a wired port that is up.
+        has_port = any(link.state == "up" and link.is_wired and link.kind != "veth" for link in info.facts.links)
+        is_online = any(a.running and (has_port or info.link(a.interface).kind != "bridge") for a in routable)
+        if down and not is_online:
+            yield replace(_fault(info, down[0].interface, ["No other interface has a link."]), excludes=True)
+        elif used := [address for address in down if info.endpoint(address) in job.needed]:
+            fault = _fault(info, used[0].interface, ["NCCL would use it, which works only within this node."])
+            yield replace(fault, severity="warn", settings_fix=BY_NCCL_INTERFACE)
