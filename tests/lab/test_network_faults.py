@@ -22,9 +22,9 @@ def advice(outcome):
 @pytest.mark.parametrize(
     ("rule", "hook", "words"),
     [
-        (DROP, "input", ["No other node can connect to this one", "dropped"]),
-        (REFUSE, "input", ["No other node can connect to this one", "refused"]),
-        (REFUSE, "output", ["can connect to no other", "refused"]),
+        (DROP, "input", ["Connections to this node are blocked", "dropped"]),
+        (REFUSE, "input", ["Connections to this node are blocked", "refused"]),
+        (REFUSE, "output", ["Connections from this node are blocked", "refused"]),
     ],
 )
 def test_a_blocked_master_is_named_with_the_ports_to_open_and_replaced(lab, rule, hook, words):
@@ -45,21 +45,21 @@ def test_opening_the_named_ports_fixes_a_cluster_that_drops_everything(lab, open
         lab.firewall(node, f"tcp dport {open_port} accept; {DROP}")
     outcome = lab.preflight()
     assert (outcome.alarms, advice(outcome)) == ([("link.blocked", "n1 n2 n3 n4")], None)
-    ports = finding(outcome).partition("Allow TCP ")[2].split()[0]
+    ports = finding(outcome).partition("needs TCP ")[2].split()[0]
     assert ports == named
     paste_fix(lab, outcome.report["findings"][0])
     assert lab.preflight().alarms == []
 
 
-def test_one_pair_a_missing_route_and_a_dead_node_are_three_findings(lab):
+def test_one_pair_a_discarding_route_and_a_dead_node_are_three_findings(lab):
     lab.cluster(7).start()
     lab.firewall("n2", f"ip saddr 10.20.0.3 {REFUSE}")
     lab.sh("ip route add unreachable 10.20.0.0/24", "n5")
     lab.unplug("n7")
     outcome = lab.preflight()
-    assert sorted(outcome.alarms) == [("link.blocked", "n2 n3"), ("link.blocked", "n5"), ("ssh.unreachable", "n7")]
+    assert sorted(outcome.alarms) == [("link.blocked", "n2 n3"), ("link.route", "n5"), ("ssh.unreachable", "n7")]
     (unrouted,) = (f for f in outcome.report["findings"] if f["nodes"] == ["n5"])
-    assert "route is missing" in unrouted["summary"]
+    assert "sudo ip route del unreachable 10.20.0.0/24" in unrouted["fix"]
     assert advice(outcome)["exclude"] == ["n3", "n5", "n7"]
 
 

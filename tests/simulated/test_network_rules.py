@@ -83,7 +83,7 @@ def test_with_two_networks_blocked_the_fix_opens_both_and_only_to_the_nodes():
     cluster = Simulation([Machine(f"n{n}", ports(n)) for n in (1, 2)], firewall=lambda *_: "dropped")
     given = commands(cluster.run(backend="none").findings[0])
     assert given.keys() == {"n1", "n2"}
-    lines = [line.split() for line in given["n1"].splitlines()]
+    lines = [line.split() for line in given["n1"].replace("\\\n", "").splitlines()[:-1]]
     assert {tuple(words[:5]) for words in lines} == {("sudo", "ufw", "prepend", "allow", "from")}
     assert {words[5] for words in lines} == {"10.1.0.0/24", "51.15.0.10/32", "51.15.0.20/32"}
 
@@ -92,7 +92,7 @@ def test_the_master_port_is_opened_on_the_master_to_the_subnet_only():
     cluster = Simulation(machines(3))
     cluster.port_filter = lambda source, target, interface, number: "dropped" if number == 29400 else None
     report = cluster.run(backend="none", rendezvous="c10d")
-    rule = "  sudo ufw prepend allow from 10.0.0.0/16 to any port 29400 proto tcp\n"
+    rule = "  sudo ufw prepend allow from 10.0.0.0/16 to any port 29400 proto tcp\n  # ufw keeps this after a reboot.\n"
     assert commands(report.findings[0]) == {"n1": rule}
 
 

@@ -17,6 +17,7 @@ from preflight.model.settings import NCCL_FAMILY, NCCL_IFNAME
 from preflight.text import quote
 
 _NUMBER = re.compile(r"\{([^{}|]*)\|([^{}|]*)\}")
+_FOR_ROOT = re.compile(r"^(sudo |#)", re.MULTILINE)  # such commands, and the notes on them
 _COMMANDS_SHOWN = 4
 _NODE_LINES, _ALL_EVIDENCE_LINES = 6, 300
 _NOT_YET = "Fix the other failures and run again, to get verified settings."
@@ -40,7 +41,8 @@ def _fix_lines(faults: list[Fault], count: int, places: Mapping[str, Place]) -> 
                 if fix.on_node:
                     nodes[fill(fix.on_node, fault.values)][node or "the node"] = None
         for node, command in fault.commands.items():
-            nodes[command][node] = None
+            if places.get(node) != "pod" or not _FOR_ROOT.search(command):  # a pod's owner changes the manifest
+                nodes[command][node] = None
     yield from texts.values()
     groups = list(nodes.items())
     for command, names in groups[:_COMMANDS_SHOWN]:
@@ -106,7 +108,7 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
         confidence=first.confidence,
         confirm=first.confirm,
         action="none" if first.severity == "info" else first.action,
-        column=first.column or "",
+        column=first.side or first.column or "",
         drain=[],
     )
 

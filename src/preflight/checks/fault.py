@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from preflight.causes import Action, Cause, Column
 from preflight.model.job import Jobs
@@ -48,6 +49,7 @@ class Fault:
     nodes: Mapping[str, str]  # where something must change, each with what shows it, which may be empty
     commands: Mapping[str, str] = field(default_factory=dict)  # computed from the facts, by the node to run it on
     evidence: list[str] = field(default_factory=list)
+    side: Literal["out", "in"] | None = None  # where a network fault lies in one direction only
     excludes: bool = False  # no job can use these nodes
     spared: frozenset[str] = frozenset()  # those of them that stay, such as one end of a bad link
     settings_fix: SettingsFix | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -28,10 +29,13 @@ class _Rows:
     def __init__(self, assessment: Assessment) -> None:
         self._case = view = assessment.view
         self._tried, self._reached = Counter[str](), Counter[str]()
+        self.failed_with: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # peers, by node and column
         for (source, target), probe in view.main.cells.items():
             if source != target or len(view.jobs) == 1:
                 self._tried[source] += 1
                 self._reached[source] += probe.ok
+                if not probe.ok:
+                    self.failed_with[source, "out"].add(target)
         self._trial = job_trial(view)
         self._collectives = collective_checks(assessment)
 
@@ -45,6 +49,7 @@ class _Rows:
             for source, probe in view.topology.probes.get(endpoint, {}).items():
                 if source != node or len(view.jobs) == 1:
                     good[source] = good.get(source, True) and probe.ok
+        self.failed_with[node, "in"] = {source for source, is_good in good.items() if not is_good}
         return self._share(sum(good.values()), len(good))
 
     def _master(self, node: str) -> Check:
@@ -98,7 +103,19 @@ def _facts(job: NodeJob) -> dict[str, object]:
     return facts
 
 
-def _mark(checks: dict[str, Check], finding: Finding) -> None:
+def _unshown_sides(node: str, finding: Finding, rows: _Rows, about: Mapping[str, list[Finding]]) -> list[str]:
+    """Return the cells for a network finding, unless a count shows it. One that other nodes' faults cut does not."""
+    sides = [finding.column] if finding.column in ("out", "in") else ["out", "in"]
+    peers = {peer for side in sides for peer in rows.failed_with[node, side]}
+
+    def is_at_fault(peer: str) -> bool:
+        own = about.get(peer, [])
+        return all(other is not finding for other in own) and any(other.severity == "fail" for other in own)
+
+    return sides if all(map(is_at_fault, peers)) else []
+
+
+def _mark(checks: dict[str, Check], finding: Finding, sides: list[str]) -> None:
     """Show a finding in its column, so that no node that it names has a row that looks healthy."""
     column = finding.column or CODES[finding.code].column
     if not column:
@@ -106,8 +123,7 @@ def _mark(checks: dict[str, Check], finding: Finding) -> None:
     family, _, cause = finding.code.partition(".")
     status = verdict_of([finding])
     if column in ("out", "in"):
-        if checks["out"].status == checks["in"].status == "pass":  # otherwise the counts show it
-            checks["out"] = checks["in"] = Check(status, cause)
+        checks.update(dict.fromkeys(sides, Check(status, cause)))
     elif column == "nccl uses":
         checks[column] = Check(status, checks[column].detail)
     elif column != "all_reduce" or checks[column].status != "fail":
@@ -128,7 +144,7 @@ def node_reports(assessment: Assessment, findings: list[Finding]) -> list[Node]:
         )
         checks = rows.checks(name, job) if job else dict.fromkeys(CHECKS, Check("skipped", reason))
         for finding in reversed(about[name]):  # the worst comes last, and wins
-            _mark(checks, finding)
+            _mark(checks, finding, _unshown_sides(name, finding, rows, about) if job else [])
         status: Status = verdict_of(about[name])
         if name in observations.aliases or (status == "pass" and (observations.interrupted or not job)):
             status = "skipped"

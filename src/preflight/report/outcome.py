@@ -50,7 +50,7 @@ def counts_failed_by_peers(report: Report) -> set[tuple[str, str]]:
         for finding in report.findings
         if finding.severity != "info"
         for node in finding.nodes
-        for column in columns_of(finding) or ("out", "in")
+        for column in ((finding.column,) if finding.column else columns_of(finding) or ("out", "in"))
     }
     own |= {(node, "in") for node, column in own if column == "nccl uses"}  # peers cannot reach a wrong interface
     short = ((node.name, column) for node in report.nodes for column, c in node.checks.items() if c.status == "fail")

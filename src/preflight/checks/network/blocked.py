@@ -111,6 +111,7 @@ def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern[str]) -
         nodes=dict.fromkeys(pattern.nodes, ""),
         evidence=evidence,
         commands=commands,
+        side=pattern.side,
         spared=_spared(view, pattern, cause),
     )
 

@@ -34,6 +34,10 @@ class Pattern(Generic[Item]):
         """The words before "this node" in a summary."""
         return _DIRECTIONS.get(self.kind, "between")
 
+    @property
+    def side(self) -> Literal["out", "in"] | None:
+        return "in" if self.kind == "inbound" else "out" if self.kind == "outbound" else None
+
 
 def _lines(nodes: list[Item], tested: Collection[Cell[Item]], failed: list[Cell[Item]]) -> list[Pattern[Item]]:
     """Find the nodes whose whole row (side 0) or whole column (side 1) fails."""
