@@ -88,8 +88,8 @@ def _holders(routing: Routing, direction: Direction, family: str) -> list[_Holde
     found = [_Holder(_tool_of(chain, tools), chain) for chain in chains]
     found = [holder for holder in found if holder.tool != "firewalld" or direction == "inbound"]
     if routing.has_legacy_rules and not found:
-        tool = next((tool for tool in tools if tool in ("ufw", "firewalld", "iptables-legacy")), "iptables")
-        return [_usual_holder(tool, direction)]
+        managers = [tool for tool in tools if tool not in ("iptables", "nft")]
+        return [_usual_holder(managers[0] if managers else "iptables", direction)]
     return found
 
 
