@@ -36,22 +36,23 @@ def components(items: Iterable[Item], edges: Iterable[tuple[Item, Item]]) -> lis
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def islands(nodes: Iterable[Item], working: Collection[tuple[Item, Item]]) -> list[list[Item]]:
+def islands(nodes: Iterable[str], working: Collection[Pair]) -> list[list[str]]:
     """Groups that are held together by pairs which work both ways."""
-    place = {node: at for at, node in enumerate(nodes)}
-    inside = ((a, b) for a, b in working if a in place and b in place)
-    return components(place, ((a, b) for a, b in inside if place[a] < place[b] and (b, a) in working))
+    inside = dict.fromkeys(nodes)
+    return components(
+        inside, ((a, b) for a, b in working if a < b and (b, a) in working and a in inside and b in inside)
+    )
 
 
-def fewest_to_drop(nodes: list[Item], conflicts: Iterable[tuple[Item, Item]]) -> set[Item]:
+def fewest_to_drop(nodes: list[str], conflicts: Iterable[Pair]) -> set[str]:
     """A greedy vertex cover. On a tie the later node goes, so the first host stays the master."""
-    place, enemies = {node: at for at, node in enumerate(nodes)}, defaultdict[Item, set[Item]](set)
+    place, enemies = {node: at for at, node in enumerate(nodes)}, defaultdict[str, set[str]](set)
     for one, other in conflicts:
         enemies[one].add(other)
         enemies[other].add(one)
     left = {node: len(others) for node, others in enemies.items()}
     queue = sorted((-degree, -place[node], node) for node, degree in left.items())
-    dropped: dict[Item, None] = {}
+    dropped: dict[str, None] = {}
     while queue:
         degree, _, node = heapq.heappop(queue)
         if degree and node not in dropped and -degree == left[node]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 
+from preflight.causes.incomplete import NAME_UNTESTED
 from preflight.checks.fault import Fault
 from preflight.checks.network.probes import probe_evidence
 from preflight.checks.view import ClusterView
@@ -30,10 +31,4 @@ def is_address(text: str) -> bool:
 
 
 def untested_name(node: str, title: str, detail: str) -> Fault:
-    return Fault(
-        code="check.incomplete",
-        severity="warn",
-        nodes={node: detail},
-        summary=f"{title} is given a name and not an address, and that name was not tested.",
-        fix="Give it the node's IP address.",
-    )
+    return Fault(cause=NAME_UNTESTED, values={"framework": title}, severity="warn", nodes={node: detail})

@@ -29,7 +29,7 @@ _WHY_SPLIT = {
 }
 
 
-def _may_block_master_port(view: ClusterView, pattern: Pattern[str]) -> bool:
+def _may_block_master_port(view: ClusterView, pattern: Pattern) -> bool:
     """Tell whether the job's master is behind the firewall, and its port was not seen to be open."""
     observations, master = view.observations, view.intended_master
     sources = [source for source, target in pattern.cells if target == master]
@@ -38,7 +38,7 @@ def _may_block_master_port(view: ClusterView, pattern: Pattern[str]) -> bool:
     return not any(trial.plan.node == master and trial.works_for([master, *sources]) for trial in observations.master)
 
 
-def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern[str]) -> set[Network]:
+def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern) -> set[Network]:
     """Return this network, and each other one that the job uses and on which the same pairs fail."""
     found = {network}
     for source, target in pattern.cells:
@@ -50,7 +50,7 @@ def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern[str
     return found
 
 
-def _firewall_sides(view: ClusterView, pattern: Pattern[str]) -> dict[str, set[Direction]]:
+def _firewall_sides(view: ClusterView, pattern: Pattern) -> dict[str, set[Direction]]:
     """Return where the rules must be. The grid tells that, and where it leaves both ends open, their rules may."""
     sides: defaultdict[str, set[Direction]] = defaultdict(set)
     for source, target in pattern.cells:
@@ -65,7 +65,7 @@ def _firewall_sides(view: ClusterView, pattern: Pattern[str]) -> dict[str, set[D
     return sides
 
 
-def _open_firewall(view: ClusterView, network: Network, pattern: Pattern[str]) -> tuple[dict[str, str], list[str]]:
+def _open_firewall(view: ClusterView, network: Network, pattern: Pattern) -> tuple[dict[str, str], list[str]]:
     """Return the commands for each node, and the evidence of what must be open."""
     targets = (target for _, target in pattern.cells)
     ports = firewall.ports_to_open(view, targets, with_master=_may_block_master_port(view, pattern))
@@ -76,7 +76,7 @@ def _open_firewall(view: ClusterView, network: Network, pattern: Pattern[str]) -
     return commands, [f"The job needs TCP {','.join(map(str, ports))} between the nodes."]
 
 
-def _likeliest(view: ClusterView, network: Network, pattern: Pattern[str]) -> tuple[Cause, dict[str, str], list[str]]:
+def _likeliest(view: ClusterView, network: Network, pattern: Pattern) -> tuple[Cause, dict[str, str], list[str]]:
     """Name the cause, its commands and further evidence, from how the probes failed and from the neighbour tables."""
     probes = {pair: network.cells[pair] for pair in pattern.cells}
     if unrouted := {source: network.members[target].ip for (source, target), p in probes.items() if has_no_route(p)}:
@@ -90,7 +90,7 @@ def _likeliest(view: ClusterView, network: Network, pattern: Pattern[str]) -> tu
     return connections.FIREWALL, *_open_firewall(view, network, pattern)
 
 
-def _spared(view: ClusterView, pattern: Pattern[str], cause: Cause) -> frozenset[str]:
+def _spared(view: ClusterView, pattern: Pattern, cause: Cause) -> frozenset[str]:
     """Of a bad pair, one end goes to an admin: the one that has firewall rules, or else the one that is left out."""
     if pattern.kind != "pair":
         return frozenset()
@@ -100,7 +100,7 @@ def _spared(view: ClusterView, pattern: Pattern[str], cause: Cause) -> frozenset
     return frozenset(node for node in pattern.nodes if node in view.chosen)
 
 
-def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern[str]) -> Fault:
+def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
     cause, commands, further = _likeliest(view, network, pattern)
     evidence = [*cell_evidence(network, pattern.cells, view.observations.hosts), *further]
     if pattern.kind == "everywhere" and any(trial.works_for(pattern.nodes) for trial in view.observations.master):

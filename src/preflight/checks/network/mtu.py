@@ -30,7 +30,7 @@ def _set_command(endpoint: Endpoint, mtu: int) -> str:
     return f"sudo ip link set {quote(endpoint.device)} mtu {mtu}"
 
 
-def black_hole_fault(view: ClusterView, network: Network, pattern: Pattern[str]) -> Fault:
+def black_hole_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
     """Report connections that open and then lose their full-size packets."""
     members, mtus = network.members, _known_mtus(view, network)
     lower = _STANDARD_MTU if any(mtus.get(node, 0) > _STANDARD_MTU for node in pattern.nodes) else _TUNNEL_MTU

@@ -1,19 +1,15 @@
-"""Read a from/to grid: a failing row or column is a node, two blocks are a partition, and one cell is a link.
-
-A node of the grid is anything that is probed, such as a host or an RDMA port.
-"""
+"""Read a from/to grid: a failing row or column is a node, two blocks are a partition, and one cell is a link."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Generic, Literal
+from typing import Literal
 
-from preflight.model.topology import Item, fewest_to_drop, islands
+from preflight.model.topology import Pair, fewest_to_drop, islands
 
 Kind = Literal["everywhere", "inbound", "outbound", "both", "partition", "some", "pair"]
-Cell = tuple[Item, Item]
 
 _DIRECTIONS: dict[Kind, str] = {
     "inbound": "to",
@@ -24,10 +20,10 @@ _DIRECTIONS: dict[Kind, str] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Pattern(Generic[Item]):
+class Pattern:
     kind: Kind
-    nodes: list[Item]
-    cells: list[Cell[Item]]  # the failures that it explains
+    nodes: list[str]
+    cells: list[Pair]  # the failures that it explains
 
     @property
     def direction(self) -> str:
@@ -39,7 +35,7 @@ class Pattern(Generic[Item]):
         return "in" if self.kind == "inbound" else "out" if self.kind == "outbound" else None
 
 
-def _lines(nodes: list[Item], tested: Collection[Cell[Item]], failed: list[Cell[Item]]) -> list[Pattern[Item]]:
+def _lines(nodes: list[str], tested: Collection[Pair], failed: list[Pair]) -> list[Pattern]:
     """Find the nodes whose whole row (side 0) or whole column (side 1) fails."""
     sizes = Counter((side, pair[side]) for pair in tested for side in (0, 1))
     lines = defaultdict(list)
@@ -61,9 +57,7 @@ def _lines(nodes: list[Item], tested: Collection[Cell[Item]], failed: list[Cell[
     return found
 
 
-def _partition(
-    nodes: list[Item], blamed: set[Item], working: set[Cell[Item]], failed: list[Cell[Item]]
-) -> list[Pattern[Item]]:
+def _partition(nodes: list[str], blamed: set[str], working: set[Pair], failed: list[Pair]) -> list[Pattern]:
     """Find groups that work inside and fail across. With no majority, every group is named."""
     groups = [group for group in islands((n for n in nodes if n not in blamed), working) if len(group) > 1]
     side = {node: at for at, group in enumerate(groups) for node in group}
@@ -84,7 +78,7 @@ def _partition(
     return [Pattern("partition", [node for group in smaller for node in group], across)]
 
 
-def _links(nodes: list[Item], failed: list[Cell[Item]]) -> list[Pattern[Item]]:
+def _links(nodes: list[str], failed: list[Pair]) -> list[Pattern]:
     """Group the remaining failures around the fewest nodes."""
     centres, by_centre = fewest_to_drop(nodes, failed), defaultdict(list)
     for pair in failed:
@@ -96,9 +90,7 @@ def _links(nodes: list[Item], failed: list[Cell[Item]]) -> list[Pattern[Item]]:
     return found
 
 
-def patterns(
-    nodes: list[Item], tested: Collection[Cell[Item]], failed: list[Cell[Item]], partitions: bool = True
-) -> list[Pattern[Item]]:
+def patterns(nodes: list[str], tested: Collection[Pair], failed: list[Pair], partitions: bool = True) -> list[Pattern]:
     """Sort every failure into a pattern. No cell may be a node's probe of itself."""
     if not failed:
         return []
@@ -107,23 +99,10 @@ def patterns(
     found = _lines(nodes, tested, failed)
     blamed = {pattern.nodes[0] for pattern in found}
 
-    def unexplained() -> list[Cell[Item]]:
+    def unexplained() -> list[Pair]:
         explained = {pair for pattern in found for pair in pattern.cells}
         return [pair for pair in failed if pair not in explained]
 
     if partitions and (cells := unexplained()):
         found += _partition(nodes, blamed, set(tested) - set(failed), cells)
     return found + _links(nodes, unexplained())
-
-
-def undirected_patterns(
-    nodes: list[Item], passed: Collection[Cell[Item]], failed: Collection[Cell[Item]]
-) -> list[Pattern[Item]]:
-    """Read a grid in which one probe tests both directions. The patterns hold the cells as they were given."""
-
-    def both_ways(cells: Collection[Cell[Item]]) -> list[Cell[Item]]:
-        return list(dict.fromkeys(cell for a, b in cells for cell in ((a, b), (b, a))))
-
-    given = set(failed)
-    found = patterns(nodes, both_ways([*passed, *failed]), both_ways(failed))
-    return [Pattern(each.kind, each.nodes, [cell for cell in each.cells if cell in given]) for each in found]

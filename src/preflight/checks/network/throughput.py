@@ -66,7 +66,7 @@ def _measurements(speeds: Speeds, cells: list[Pair]) -> list[str]:
     return [f"a node's best on {speeds.network.name} is usually {rate(speeds.usual_gbps)}", *lines]
 
 
-def _is_own_fault(speeds: Speeds, pattern: Pattern[str]) -> bool:
+def _is_own_fault(speeds: Speeds, pattern: Pattern) -> bool:
     """Tell whether neither crowding nor a slow uplink can explain what the pattern's nodes measured."""
     if speeds.is_crowded and speeds.alone.isdisjoint(pattern.cells):
         return False
@@ -82,7 +82,7 @@ def _is_own_fault(speeds: Speeds, pattern: Pattern[str]) -> bool:
     return cleared and len(speeds.groups_met_alone(node)) == len(speeds.groups)
 
 
-def _link_fault(speeds: Speeds, rule: _Rule, pattern: Pattern[str]) -> Fault:
+def _link_fault(speeds: Speeds, rule: _Rule, pattern: Pattern) -> Fault:
     interfaces = {node: quote(speeds.network.members[node].interface) for node in pattern.nodes if rule.blames_link}
     return Fault(
         code=rule.code,
@@ -97,7 +97,7 @@ def _link_fault(speeds: Speeds, rule: _Rule, pattern: Pattern[str]) -> Fault:
     )
 
 
-def _unconfirmed(speeds: Speeds, pattern: Pattern[str]) -> Fault:
+def _unconfirmed(speeds: Speeds, pattern: Pattern) -> Fault:
     return Fault(
         code="check.incomplete",
         severity="warn",
