@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from preflight.causes import access
 from preflight.model.observations import Loss
 from preflight.transport.failures import LoginFailed, last_lines, launcher_failure
 from preflight.transport.pacing import SshServer
@@ -35,7 +36,7 @@ def test_every_login_gets_through_a_server_that_drops_the_excess(max_startups):
         if under_way >= max_startups:
             drops += 1
             await asyncio.sleep(0)
-            raise LoginFailed(Loss("ssh.unreachable", "closed", "dropped"))
+            raise LoginFailed(Loss(access.SSHD_DROPS, "closed"))
         under_way += 1
         await asyncio.sleep(0.001)
         under_way -= 1

@@ -67,6 +67,16 @@ SSH_FAILED = Cause(
     Fix("Correct the error above, which may lie in this machine's routes or SSH settings. " + _TEST_THE_LOGIN),
     job_error=_OTHERS_WAIT,
 )
+LOGIN_HANGS = Cause(
+    SSH_UNREACHABLE,
+    "The login to {this node|these nodes} hangs, so nothing there was checked.",
+    "retry",
+    Fix(
+        "Look for a home folder on a mount that hangs, and for a start-up file that waits. If logins are only slow, "
+        "raise --start-timeout. " + _TEST_THE_LOGIN
+    ),
+    job_error=_OTHERS_WAIT,
+)
 SSHD_DROPS = Cause(
     SSH_UNREACHABLE,
     "The SSH server closed every connection before the login began.",
@@ -244,7 +254,7 @@ NODE_DIED = Cause(
 )
 AGENT_STUCK = Cause(
     AGENT_LOST,
-    "{This node answers|These nodes answer}, but preflight's agent there did not start or sent garbage.",
+    "preflight's agent on {this node|these nodes} got stuck or sent garbage.",
     "retry",
     Fix(
         "Look for a start-up file such as ~/.bashrc that waits or keeps printing, and for a mount that hangs. "
@@ -255,9 +265,12 @@ AGENT_STUCK = Cause(
 )
 PROCESS_ENDED = Cause(
     AGENT_LOST,
-    "preflight's process on {this node|these nodes} ended or froze.",
+    "preflight's process on {this node|these nodes} ended.",
     "retry",
-    Fix("Read the log of that pod or task. The scheduler may have stopped it, or it may have run out of memory."),
+    Fix(
+        "The scheduler may have stopped it, or it may have run out of memory. The log of the pod or task, or the "
+        "node's `dmesg`, says which."
+    ),
     job_error=_OTHERS_WAIT,
     hides=("check.incomplete",),
 )

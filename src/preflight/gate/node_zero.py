@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 
 from preflight.advice.assess import Assessment, assess
+from preflight.causes import access, incomplete
 from preflight.deepspeed import EnvFile
 from preflight.errors import INTERRUPTED
 from preflight.gate import client
@@ -63,7 +64,7 @@ def _hidden_gpus(nodes: list[Node]) -> list[Gap]:
             "the GPUs of the other processes",
             "gpu",
             f"each of its {len(node.links)} processes has {name}={devices}",
-            fix="Let every process see all the GPUs of its node, as with srun --gpus-per-node.",
+            cause=incomplete.GPUS_OF_OTHER_PROCESSES,
         )
         for node in nodes
         for name, devices in node.visible_gpus.items()
@@ -95,7 +96,7 @@ class _Checks:
     async def _connect(self, host: Host) -> Pipe:
         node = self._nodes[host.name]
         if not node.links:
-            raise NodeLost("node.missing", node.absence)
+            raise NodeLost(access.DID_NOT_JOIN, node.absence)
         await node.links[0].await_agent(2 * self._setup.options.agent_timeout)  # Python may be on a cold file system
         return node.links[0]
 
@@ -167,7 +168,7 @@ class _Checks:
 
 def _with_losses(assessment: Assessment, details: dict[str, str]) -> Assessment:
     observations = assessment.view.observations
-    lost = {node: Loss("agent.lost", f"after the checks: {detail}") for node, detail in details.items()}
+    lost = {node: Loss(access.PROCESS_ENDED, f"after the checks: {detail}") for node, detail in details.items()}
     nodes = {name: info for name, info in observations.nodes.items() if name not in lost}
     return assess(replace(observations, nodes=nodes, lost=observations.lost | lost))
 

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
+from preflight.causes import access
 from preflight.errors import InputError
 from preflight.gate import messages as wire
 from preflight.model.observations import Loss
@@ -39,7 +40,7 @@ class Link(asyncio.Protocol):
         self._answer: asyncio.Future[str] | None = None
         self._carries_agent = False
         self._agent_known = asyncio.Event()  # to have started, or to be gone
-        self._loss = Loss("agent.lost", _ENDED)
+        self._loss = Loss(access.PROCESS_ENDED, _ENDED)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
@@ -72,7 +73,9 @@ class Link(asyncio.Protocol):
             case wire.AgentStarted() if self.is_admitted:
                 self._agent_known.set()
             case wire.AgentEnded(detail) if self.is_admitted:
-                self._loss = Loss("agent.lost" if self._agent_known.is_set() else "agent.no-python", detail[:500])
+                self._loss = Loss(
+                    access.PROCESS_ENDED if self._agent_known.is_set() else access.NO_PYTHON, detail[:500]
+                )
                 self._end_of_agent()
             case _:
                 raise ValueError("a message out of turn")
@@ -104,9 +107,9 @@ class Link(asyncio.Protocol):
         try:
             await asyncio.wait_for(self._agent_known.wait(), seconds)
         except asyncio.TimeoutError:
-            raise NodeLost("agent.lost", f"no agent started within {seconds:g} s (--agent-timeout)") from None
+            raise NodeLost(access.AGENT_STUCK, f"no agent started within {seconds:g} s (--agent-timeout)") from None
         if not self._carries_agent:
-            raise NodeLost(self._loss.code, self._loss.detail)
+            raise NodeLost(self._loss.cause, self._loss.detail)
 
     async def ask(self, question: wire.RollCall | wire.Prepare, seconds: float) -> str:
         """Return why the process does not go along, or nothing if it does. One that stays silent is dropped."""

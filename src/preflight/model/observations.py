@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from preflight.causes import Column
+from preflight.causes import Cause, Column
 from preflight.model.collective import Attempt, Product
 from preflight.model.counters import EarlierSweep, Reading
 from preflight.model.frameworks import Needs
@@ -17,20 +16,6 @@ from preflight.model.rendezvous import InitFileTrial, MasterTrial
 from preflight.model.routes import Routing
 from preflight.model.throughput import Transfer
 from preflight.options import Options
-
-LossReason = Literal[
-    "launcher",  # --launcher started no shell
-    "srun",  # nor did preflight's own srun
-    "prefix",  # --remote-prefix failed
-    "dropped",  # an sshd closed the connection before its banner, as it does over MaxStartups
-    "gateway-down",
-    "gateway-refused",
-    "unknown-key",
-    "changed-key",
-    "password-expired",
-    "no-shell",  # the account is disabled, as with nologin
-    "shell-exited",  # the login shell ended before it ran the command, and did not say why
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +30,8 @@ class KnownHost:
 class Loss:
     """Why a node has no agent."""
 
-    code: str
+    cause: Cause
     detail: str  # only for people to read
-    reason: LossReason | None = None  # where one code has causes with different fixes
     login: str = ""  # the arguments with which ssh reaches the node, quoted for a shell
     stale_key: KnownHost | None = None
 
@@ -60,7 +44,7 @@ class Gap:
     subject: str  # as in "the GPUs"
     column: Column
     error: str
-    fix: str = ""  # where the cause is known, and is no bug in preflight
+    cause: Cause | None = None  # where it is no bug in preflight
 
 
 @dataclass(frozen=True)

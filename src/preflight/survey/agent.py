@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sized
 from typing import Any, TypeVar
 
+from preflight.causes import access, incomplete
 from preflight.model.calls import Call, Request
 from preflight.model.observations import Gap
 from preflight.options import Options
@@ -26,7 +27,7 @@ def require_one_each(answers: object, questions: object) -> None:
     """Raise NodeLost unless a list of answers is as long as the list of questions."""
     assert isinstance(answers, Sized) and isinstance(questions, Sized)
     if len(answers) != len(questions):
-        raise NodeLost("agent.lost", f"it gave {len(answers)} answers to {len(questions)} questions")
+        raise NodeLost(access.AGENT_STUCK, f"it gave {len(answers)} answers to {len(questions)} questions")
 
 
 class Agent:
@@ -40,7 +41,7 @@ class Agent:
             reply = await self.connection.call(call.name, call.reply, request.seconds, **request.arguments)
         except CallFailed as error:
             if call.subject.essential:
-                raise NodeLost("check.incomplete", f"reading {call.subject.text}: {error}") from None
+                raise NodeLost(incomplete.READER_FAILED, f"reading {call.subject.text}: {error}") from None
             raise ReaderFailed(Gap(self.node, call.subject.text, call.subject.column, str(error))) from None
         if call.one_each:
             require_one_each(reply, request.arguments[call.one_each])

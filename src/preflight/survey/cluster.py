@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from preflight.advice.assess import Assessment, assess
+from preflight.causes import access
 from preflight.model import calls
 from preflight.model.observations import Gap, Loss, Observations
 from preflight.redaction import hide, secret_values
@@ -91,7 +92,7 @@ class Cluster:
 
     def _lose(self, name: str, loss: Loss) -> None:
         detail = printable(hide(loss.detail, self._secrets))
-        during = f"during {self._stage}: " if loss.code == "agent.lost" else ""
+        during = f"during {self._stage}: " if loss.cause.code is access.AGENT_LOST else ""
         self._losses.setdefault(name, replace(loss, detail=during + detail))
         self.dismiss(name)
 
@@ -105,7 +106,7 @@ class Cluster:
             return await work
         except NodeLost as error:
             if agent := self.agents.get(name):
-                agent.connection.fail(error.loss.detail)
+                agent.connection.fail(error.loss.detail, error.loss.cause)
             self._lose(name, error.loss)
         except ReaderFailed as error:
             self._gaps[error.gap] = None

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
+from preflight.causes import Cause, access
 from preflight.model.launch import JobOutput
 from preflight.model.observations import Loss
 from preflight.redaction import hide, hide_tree, may_hold_secrets
@@ -72,7 +73,7 @@ class Connection:
                 except (ValueError, RecursionError) as error:
                     self.fail(f"its answer to {call} makes no sense: {error}")
         assert self.loss
-        raise NodeLost(self.loss.code, self.loss.detail)
+        raise NodeLost(self.loss.cause, self.loss.detail)
 
     def _decode(self, raw: bytes, reply_type: type[T]) -> T:
         # Without a backslash, ASCII text stands for itself.
@@ -89,7 +90,7 @@ class Connection:
             except ValueError:
                 return self.fail(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB")
             if not line.endswith(b"\n"):
-                return self.fail(f"the connection ended: {(await self.pipe.why_ended()).detail}")
+                return self._ended(await self.pipe.why_ended())
             try:
                 reply = msgspec.json.decode(line, type=_Reply)
             except (ValueError, RecursionError):
@@ -102,6 +103,11 @@ class Connection:
                 return self.fail("it sent a flood of messages that nobody had asked for")
             self._resolve(reply.id, reply)
         return None
+
+    def _ended(self, why: Loss) -> None:
+        # Where the shell or the launcher reports an exit, the machine itself is still up.
+        process_ended = why.cause in (access.SHELL_EXITED, access.LAUNCHER_FAILED, access.PROCESS_ENDED)
+        self.fail(f"the connection ended: {why.detail}", access.PROCESS_ENDED if process_ended else access.NODE_DIED)
 
     def _resolve(self, number: int, reply: _Reply | None) -> None:
         if (pending := self._pending.pop(number, None)) and not pending.reply.done():
@@ -116,15 +122,15 @@ class Connection:
             self.pipe.write(b"{}\n")
         # Before its first word the agent is still loading modules, perhaps from a cold network file system.
         if self._silent_ticks > self._patience * (1 if self._heard else 2):
-            self.fail(f"no heartbeat for {self._silent_ticks} s (--agent-timeout)")
+            self.fail(f"no heartbeat for {self._silent_ticks} s (--agent-timeout)", access.NODE_DIED)
         for pending in list(self._pending.values()):
             pending.waited += 1
             if pending.waited > pending.allowed:
                 self.fail(f"it is alive, but did not finish {pending.call} in {pending.waited} s")
 
-    def fail(self, detail: str) -> None:
+    def fail(self, detail: str, cause: Cause = access.AGENT_STUCK) -> None:
         """Give the node up for lost, and end every call that waits for it."""
-        self.loss = self.loss or Loss("agent.lost", hide(detail, self._secrets)[:600])
+        self.loss = self.loss or Loss(cause, hide(detail, self._secrets)[:600])
         for number in list(self._pending):
             self._resolve(number, None)
 

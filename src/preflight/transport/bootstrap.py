@@ -10,6 +10,7 @@ import shlex
 from dataclasses import replace
 
 from preflight.agent import boot
+from preflight.causes import access
 from preflight.model.observations import Loss
 from preflight.options import Options
 from preflight.transport.failures import LoginFailed, account_problem, last_lines
@@ -55,6 +56,7 @@ async def start_agent(pipe: Pipe, options: Options, launched: bool) -> None:
     """Start the agent, or raise NodeLost. If `launched`, the pipe leads to LAUNCHED_SHELL, not `remote_command`."""
     before_prefix = launched and bool(options.remote_prefix)
     pipe.write(_prefix_script(options) if before_prefix else _script(options))
+    no_python = access.PREFIX_FAILED if options.remote_prefix else access.NO_PYTHON
     noise, last_output, shell_runs = 0, b"", False
     while noise < _MAX_NOISE_BYTES:
         try:
@@ -64,30 +66,30 @@ async def start_agent(pipe: Pipe, options: Options, launched: bool) -> None:
         if not line:
             loss = await pipe.why_ended()
             if shell_runs:
-                raise NodeLost("agent.no-python", loss.detail)
+                raise NodeLost(no_python, loss.detail)
             raise LoginFailed(_before_the_shell(loss, last_output, options))
         marker, _, detail = line.decode(errors="replace").strip().partition(" ")
         if marker == boot.READY:
             pipe.write(boot.packed_sources())
             return
         if marker in (boot.TOO_OLD, _NOT_FOUND):
-            raise NodeLost("agent.no-python", last_lines(detail.encode()))
+            raise NodeLost(no_python, last_lines(detail.encode()))
         if before_prefix and marker == _SHELL_RUNS:  # any sooner, the first shell would have read this too
             before_prefix = False
             pipe.write(_script(options))
         shell_runs |= marker == _SHELL_RUNS
         noise += len(line)
         last_output = (last_output + line)[-KEPT_ERROR_BYTES:]
-    raise NodeLost("agent.lost", "the login printed more than 1 MiB, and no agent started")
+    raise NodeLost(access.AGENT_STUCK, "the login printed more than 1 MiB, and no agent started")
 
 
 def _before_the_shell(loss: Loss, output: bytes, options: Options) -> Loss:
     """Refine the reason why a login ended before `sh` ran. nologin gives its message on standard output."""
-    if loss.reason != "shell-exited":
+    if loss.cause is not access.SHELL_EXITED:
         return loss
     detail = " | ".join(filter(None, [loss.detail, last_lines(output, 1)]))
-    if reason := account_problem(output):
-        return replace(loss, detail=detail, reason=reason)
+    if cause := account_problem(output):
+        return replace(loss, detail=detail, cause=cause)
     if options.remote_prefix:
-        return Loss("agent.no-python", detail, "prefix")
+        return Loss(access.PREFIX_FAILED, detail)
     return replace(loss, detail=detail)

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from preflight.causes import access
 from preflight.errors import InputError
 from preflight.hosts import Host, HostList
 from preflight.options import Options
@@ -72,9 +73,9 @@ class _Connector:
         try:
             return await self._start(ProcessPipe.start(command, launcher_failure, self._reaper), launched=True)
         except NodeLost as error:
-            if error.loss.code != "ssh.unreachable":
+            if error.loss.cause.code is not access.SSH_UNREACHABLE:
                 raise
-            raise LoginFailed(replace(error.loss, reason="srun" if self._srun else "launcher")) from None
+            raise NodeLost(access.SRUN_FAILED if self._srun else access.LAUNCHER_FAILED, error.loss.detail) from None
 
     def _read_settings(self, host: Host) -> SshSettings:
         if self._has_ssh:
@@ -106,7 +107,7 @@ class _Connector:
         except NeedsOpenSsh as reason:
             if can_hand_over:
                 return None
-            raise NodeLost("ssh.unreachable", f"only the system's ssh can do this: {reason}") from None
+            raise NodeLost(access.SSH_FAILED, f"only the system's ssh can do this: {reason}") from None
 
     async def _open_ssh(self, host: Host, settings: SshSettings, password: Offer | None) -> Pipe:
         remote = bootstrap.remote_command(self._options)
@@ -136,7 +137,7 @@ class _Connector:
             return await asyncio.wait_for(open_and_start(), self._options.start_timeout)
         except asyncio.TimeoutError:
             detail = f"no agent started within {self._options.start_timeout:g} s (--start-timeout)"
-            raise NodeLost("ssh.unreachable", detail) from None
+            raise NodeLost(access.LOGIN_HANGS, detail) from None
 
 
 def _make_room_for_files(nodes: int) -> list[str]:

@@ -1,6 +1,6 @@
 """Turn what ssh, a launcher or a login printed into the reason why a node has no agent.
 
-This is the only place that reads their words. Everything after it goes by the code and the reason of the `Loss`.
+This is the only place that reads their words. Everything after it goes by the cause of the `Loss`.
 """
 
 from __future__ import annotations
@@ -8,7 +8,8 @@ from __future__ import annotations
 import re
 import textwrap
 
-from preflight.model.observations import KnownHost, Loss, LossReason
+from preflight.causes import Cause, access
+from preflight.model.observations import KnownHost, Loss
 from preflight.redaction import hide_secrets_in
 from preflight.transport.openssh import SshSettings
 from preflight.transport.pipe import KEPT_ERROR_BYTES, NodeLost
@@ -26,12 +27,16 @@ _REFUSED_BY = re.compile(r"@(\S+): Permission denied")
 _FIRST_HOP_REFUSED = re.compile(r"disconnect from (?!UNKNOWN).*Too many authentication failures")
 _FIRST_HOP_DOWN = re.compile(r"ssh: connect to host|ssh: Could not resolve|Connection to (?!UNKNOWN)\S+ port \d+ timed")
 _NOT_FORWARDED = re.compile(r"stdio forwarding failed|channel \d+: open failed")
+_UNKNOWN_NAME = re.compile(r"Could not resolve hostname|Name or service not known|failure in name resolution")
+_NO_ANSWER = re.compile(r"timed out|No route to host|Host is down|Connection refused")
 _DROPPED = re.compile(r"(?:kex|ssh)_exchange_identification|banner exchange: .*(?:Broken pipe|reset by peer)")
 _CONSEQUENCE = re.compile(rb"^(Connection closed by UNKNOWN port 65535|stdio forwarding failed)\r?$", re.MULTILINE)
 
-_ACCOUNT_PROBLEMS: dict[LossReason, re.Pattern[str]] = {
-    "password-expired": re.compile(r"password has expired|Password change required|required to change your password"),
-    "no-shell": re.compile(r"account is currently not available|allows sftp connections only|account has expired"),
+_ACCOUNT_PROBLEMS: dict[Cause, re.Pattern[str]] = {
+    access.PASSWORD_EXPIRED: re.compile(
+        r"password has expired|Password change required|required to change your password"
+    ),
+    access.NO_SHELL: re.compile(r"account is currently not available|allows sftp connections only|account has expired"),
 }
 
 
@@ -39,7 +44,7 @@ class LoginFailed(NodeLost):
     """No agent started on a node, for a reason that is known."""
 
     def __init__(self, loss: Loss) -> None:
-        super().__init__(loss.code, loss.detail)
+        super().__init__(loss.cause, loss.detail)
         self.loss = loss
 
 
@@ -61,19 +66,19 @@ def launcher_failure(status: int | None, errors: bytes) -> Loss:
     """Explain why a launcher ended."""
     silence = "no message" if status else "it must pass its input on, as docker exec does with -i"
     detail = f"the launcher exited with status {status}: {last_lines(errors) or silence}"
-    return Loss("ssh.unreachable", detail, "launcher")
+    return Loss(access.LAUNCHER_FAILED, detail)
 
 
 def shell_failure(status: int, errors: bytes) -> Loss:
     """Explain why a login ended after the server had accepted it."""
     detail = ": ".join(filter(None, [f"the login shell exited with status {status}", last_lines(errors)]))
-    return Loss("ssh.auth", detail, account_problem(errors) or "shell-exited")
+    return Loss(account_problem(errors) or access.SHELL_EXITED, detail)
 
 
-def account_problem(output: bytes) -> LossReason | None:
+def account_problem(output: bytes) -> Cause | None:
     """Return what a login's output says is wrong with the account, if anything."""
     text = output.decode(errors="replace")
-    return next((reason for reason, pattern in _ACCOUNT_PROBLEMS.items() if pattern.search(text)), None)
+    return next((cause for cause, pattern in _ACCOUNT_PROBLEMS.items() if pattern.search(text)), None)
 
 
 def ssh_failure(settings: SshSettings, status: int | None, errors: bytes) -> Loss:
@@ -85,26 +90,33 @@ def ssh_failure(settings: SshSettings, status: int | None, errors: bytes) -> Los
         return loss
     if refused := _REFUSED.search(text):
         by_gateway = settings.gateway and _refused_by_gateway(text, settings)
-        return Loss("ssh.auth", _line_of(refused), "gateway-refused" if by_gateway else None)
+        return Loss(access.JUMP_HOST_REFUSED if by_gateway else access.LOGIN_REFUSED, _line_of(refused))
     detail = last_lines(_CONSEQUENCE.sub(b"", errors), 2) or f"ssh exited with status {status}"
     if settings.gateway and (down := _FIRST_HOP_DOWN.search(text)):
-        return Loss("ssh.unreachable", _line_of(down), "gateway-down")
+        return Loss(access.JUMP_HOST_DOWN, _line_of(down))
     if _NOT_FORWARDED.search(text):
-        return Loss("ssh.unreachable", "the jump host could not connect to the node's SSH port")
-    return Loss("ssh.unreachable", detail, "dropped" if _DROPPED.search(text) else None)
+        return Loss(connection_problem(text), "the jump host could not connect to the node's SSH port")
+    return Loss(access.SSHD_DROPS if _DROPPED.search(text) else connection_problem(text), detail)
+
+
+def connection_problem(message: str) -> Cause:
+    """Tell a node that is down from a failure that may lie on this side, which is no reason to drain the node."""
+    if _UNKNOWN_NAME.search(message):
+        return access.UNKNOWN_NAME
+    return access.NODE_DOWN if _NO_ANSWER.search(message) else access.SSH_FAILED
 
 
 def _host_key_failure(text: str) -> Loss | None:
     if found := _REVOKED_KEY.search(text):
-        return Loss("ssh.host-key", _line_of(found))
+        return Loss(access.BAD_KEY, _line_of(found))
     if found := _CHANGED_KEY.search(text):
         file = _OFFENDING_FILE.search(text)
         stale = KnownHost(name=found[1], file=file[1] if file else None)
-        return Loss("ssh.host-key", _line_of(found), "changed-key", stale_key=stale)
+        return Loss(access.CHANGED_KEY, _line_of(found), stale_key=stale)
     if found := _UNKNOWN_KEY.search(text):
-        return Loss("ssh.host-key", _line_of(found), "unknown-key")
+        return Loss(access.UNKNOWN_KEY, _line_of(found))
     if found := _BAD_KEY.search(text):
-        return Loss("ssh.host-key", _line_of(found))
+        return Loss(access.BAD_KEY, _line_of(found))
     return None
 
 

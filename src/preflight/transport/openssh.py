@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from preflight.causes import access
 from preflight.hosts import Host
 from preflight.options import Options
 from preflight.transport.pipe import NodeLost
@@ -84,10 +85,10 @@ def _ask_ssh(target: str, flags: list[str], seconds: float, hops_left: int = _MA
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise NodeLost("ssh.unreachable", f"ssh -G failed: {error}") from None
+        raise NodeLost(access.SSH_FAILED, f"ssh -G failed: {error}") from None
     if done.returncode:
         complaint = " | ".join(done.stderr.decode(errors="replace").splitlines()[-3:])
-        raise NodeLost("ssh.unreachable", f"ssh cannot read its settings: {complaint}")
+        raise NodeLost(access.SSH_FAILED, f"ssh cannot read its settings: {complaint}")
     values = defaultdict(list)
     for line in os.fsdecode(done.stdout).splitlines():
         keyword, _, value = line.partition(" ")
@@ -98,7 +99,7 @@ def _ask_ssh(target: str, flags: list[str], seconds: float, hops_left: int = _MA
     if not (found := _HOP.fullmatch(last)) or "%" in earlier or os.path.exists(settings.one("controlpath")):
         return settings
     if not hops_left:
-        raise NodeLost("ssh.unreachable", f"ProxyJump leads in a circle through {last}")
+        raise NodeLost(access.SSH_FAILED, f"ProxyJump leads in a circle through {last}")
     hop = Host(found["name"], user=found["user"], port=int(found["port"]) if found["port"] else None)
     hop_flags = _account_flags(hop.user, hop.port) + (["-J", earlier] if earlier else [])
     return SshSettings(settings.values, (hop, _ask_ssh(hop.name, hop_flags, seconds, hops_left - 1)))

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from preflight.causes import access
 from preflight.model.observations import Loss
 from preflight.transport.failures import LoginFailed
 from preflight.transport.pipe import NodeLost
@@ -50,7 +51,7 @@ class SshServer:
                 return result
             except NodeLost as error:
                 crowded = not began_alone or self._started != number
-                if self._hopeless or error.loss.reason != "dropped" or not (crowded or pauses):
+                if self._hopeless or error.loss.cause is not access.SSHD_DROPS or not (crowded or pauses):
                     self._note_failure(error.loss)
                     raise
                 if crowded and self._limit > 1:
@@ -80,7 +81,9 @@ class SshServer:
             self._places.release()
 
     def _note_failure(self, loss: Loss) -> None:
-        if self._is_gateway and not self._successes and loss.reason in ("gateway-down", "dropped"):
+        if self._is_gateway and not self._successes and loss.cause in (access.JUMP_HOST_DOWN, access.SSHD_DROPS):
             self._misses += 1
-        if loss.reason == "gateway-refused" or (self._misses >= _MISSES_OF_A_DEAD_GATEWAY and not self._successes):
+        if loss.cause is access.JUMP_HOST_REFUSED or (
+            self._misses >= _MISSES_OF_A_DEAD_GATEWAY and not self._successes
+        ):
             self._hopeless = self._hopeless or loss

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import paramiko
 
+from preflight.causes import access
 from preflight.hosts import Host
 from preflight.model.observations import KnownHost, Loss
 from preflight.options import Options
 from preflight.text import count
-from preflight.transport.failures import LoginFailed
+from preflight.transport.failures import LoginFailed, connection_problem
 from preflight.transport.keyring import Keyring
 from preflight.transport.known_hosts import Entry, KnownHosts
 from preflight.transport.openssh import SshSettings, accepts_new_host_keys, connect_seconds
@@ -135,11 +136,18 @@ class Login:
         """Explain an error of the socket or of paramiko."""
         if self._transport and not self._transport.remote_version:
             if isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
-                return Loss("ssh.unreachable", f"port {self._port}: no SSH banner in time")
-            return Loss("ssh.unreachable", f"port {self._port}: Connection closed before the SSH banner", "dropped")
+                return Loss(access.NODE_DOWN, f"port {self._port}: no SSH banner in time")
+            return Loss(access.SSHD_DROPS, f"port {self._port}: Connection closed before the SSH banner")
         message = getattr(error, "strerror", None) or str(error) or "Connection closed by the server"
-        was_reset = isinstance(error, ConnectionResetError) and not self._transport
-        return Loss("ssh.unreachable", f"port {self._port}: {message}", "dropped" if was_reset else None)
+        if self._transport:
+            cause = access.SSH_FAILED
+        elif isinstance(error, socket.gaierror):
+            cause = access.UNKNOWN_NAME
+        elif isinstance(error, ConnectionResetError):
+            cause = access.SSHD_DROPS
+        else:
+            cause = access.NODE_DOWN if isinstance(error, TimeoutError) else connection_problem(message)
+        return Loss(cause, f"port {self._port}: {message}")
 
     def _connect(self, seconds: float) -> socket.socket:
         family = _FAMILIES.get(self._settings.one("addressfamily"), socket.AF_UNSPEC)
@@ -182,7 +190,7 @@ class Login:
         markers = {entry.marker for entry in known if entry.key == key.get_base64()}
         plain = [entry for entry in known if not entry.marker]
         if "@revoked" in markers:
-            raise NodeLost("ssh.host-key", "the host key is revoked")
+            raise NodeLost(access.BAD_KEY, "the host key is revoked")
         if "" in markers:
             return
         if plain:
@@ -190,10 +198,10 @@ class Login:
                 self._hand_over("a kind of host key that paramiko lacks")
             stale = KnownHost(self._key_name, plain[0].file)
             detail = f"the host key has changed: it is now {key.fingerprint}"
-            raise LoginFailed(Loss("ssh.host-key", detail, "changed-key", stale_key=stale))
+            raise LoginFailed(Loss(access.CHANGED_KEY, detail, stale_key=stale))
         if not accepts_new_host_keys(self._settings, self._shared.options):
             detail = f"the host key is not in known_hosts: {key.fingerprint}"
-            raise LoginFailed(Loss("ssh.host-key", detail, "unknown-key"))
+            raise LoginFailed(Loss(access.UNKNOWN_KEY, detail))
         self._shared.remember(self._settings, self._key_name, key)
 
     def _authenticate(self, transport: paramiko.Transport, keys: list[paramiko.PKey]) -> None:
@@ -220,7 +228,7 @@ class Login:
             if self._password and self._password.used:
                 offered += " and the password"
             raise NodeLost(
-                "ssh.auth", f"{self._user} was refused with {offered}; the server takes {', '.join(methods)}"
+                access.LOGIN_REFUSED, f"{self._user} was refused with {offered}; the server takes {', '.join(methods)}"
             )
 
     def _try_password(self, transport: paramiko.Transport, methods: list[str]) -> None:

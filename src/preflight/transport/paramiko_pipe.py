@@ -10,6 +10,7 @@ from functools import partial
 
 import paramiko
 
+from preflight.causes import access
 from preflight.model.observations import Loss
 from preflight.transport.failures import last_lines, shell_failure
 from preflight.transport.paramiko_login import Login
@@ -87,7 +88,7 @@ class ParamikoPipe:
         await in_thread(partial(self._channel.status_event.wait, 2))  # the exit status follows the end of the output
         self._read_errors()
         if self._channel.exit_status < 0:
-            return Loss("ssh.unreachable", last_lines(self._errors) or "the connection closed")
+            return Loss(access.SSH_FAILED, last_lines(self._errors) or "the connection closed")
         return shell_failure(self._channel.exit_status, self._errors)
 
     async def close(self, gently: bool) -> None:

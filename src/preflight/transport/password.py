@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from preflight.causes import access
 from preflight.model.observations import Loss
 from preflight.transport.pipe import NodeLost
 
 _SPARE_REFUSALS = 2
-_AFTER_THE_LOGIN = ("password-expired", "no-shell", "shell-exited")
+_AFTER_THE_LOGIN = (access.PASSWORD_EXPIRED, access.NO_SHELL, access.SHELL_EXITED)
 _TURN_SECONDS = 10.0  # a login that hangs must not hold up the others
 
 
@@ -26,7 +27,7 @@ class Password:
         await self._turns.acquire()
         if self._refused >= self._accepted + _SPARE_REFUSALS:
             self._turns.release()
-            raise NodeLost("ssh.auth", "the password was not tried here, since other nodes had refused it")
+            raise NodeLost(access.LOGIN_REFUSED, "the password was not tried here, since other nodes had refused it")
 
     @contextmanager
     def offer(self) -> Iterator[Offer]:
@@ -43,10 +44,10 @@ class Password:
             offer.end()
 
     def _count(self, loss: Loss | None) -> None:
-        if not loss or not loss.code.startswith("ssh.") or loss.reason in _AFTER_THE_LOGIN:
+        if not loss or not loss.cause.code.name.startswith("ssh.") or loss.cause in _AFTER_THE_LOGIN:
             self._accepted += 1
             self._turns.release()
-        elif loss.code == "ssh.auth":
+        elif loss.cause.code is access.SSH_AUTH:
             self._refused += 1
 
 

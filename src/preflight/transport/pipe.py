@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
+from preflight.causes import Cause
 from preflight.hosts import Host
 from preflight.model.observations import Loss
 
@@ -20,9 +21,9 @@ KEPT_ERROR_BYTES = 4000
 class NodeLost(Exception):
     """A node cannot be reached, or no longer answers. This is a result for that node only."""
 
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, cause: Cause, detail: str) -> None:
         super().__init__(detail)
-        self.loss = Loss(code, detail)
+        self.loss = Loss(cause, detail)
 
 
 class Pipe(Protocol):

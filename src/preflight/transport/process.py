@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 
+from preflight.causes import access
 from preflight.model.observations import Loss
 from preflight.transport.pipe import KEPT_ERROR_BYTES, MAX_MESSAGE_BYTES, NodeLost
 from preflight.transport.reaper import Reaper
@@ -39,7 +40,7 @@ class ProcessPipe(asyncio.SubprocessProtocol):
                 lambda: pipe, *command, env=env, start_new_session=True
             )
         except OSError as error:
-            raise NodeLost("ssh.unreachable", f"cannot run {command[0]}: {error.strerror}") from None
+            raise NodeLost(access.SSH_FAILED, f"cannot run {command[0]}: {error.strerror}") from None
         return pipe
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from preflight.causes import CAUSES, access
 from preflight.hosts import Host, HostList
 from preflight.model.observations import Loss
 from preflight.options import Options
@@ -62,8 +63,8 @@ class Simulation:
 
         async def connect(host):
             await asyncio.sleep(self.by_name[host.name].login_seconds)
-            if code := self.by_name[host.name].down:
-                raise NodeLost(code, "simulated")
+            if down := self.by_name[host.name].down:
+                raise NodeLost(_cause(down), "simulated")
             return _Agent(self, self.by_name[host.name])
 
         async def main():
@@ -71,6 +72,11 @@ class Simulation:
                 return cluster.assessment
 
         return asyncio.run(main())
+
+
+def _cause(down):
+    """A code stands for its first cause."""
+    return next(cause for cause in CAUSES if down in (cause, cause.code.name))
 
 
 def broken_cluster(size):
@@ -92,7 +98,7 @@ class _Agent(FrameworkAnswers, HostAnswers, NetworkAnswers, CollectiveAnswers, T
         self.world, self.machine, self.waiting, self.dead = simulation, machine, None, False
 
     async def why_ended(self):
-        return Loss("agent.lost", "simulated")
+        return Loss(access.NODE_DIED, "simulated")
 
     async def close(self, gently):
         pass
