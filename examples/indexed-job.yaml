@@ -31,6 +31,10 @@ spec:
           command: [preflight, gate, --nnodes=4, --master-addr=train-0.train, --]
           args: [torchrun, --nproc-per-node=8, train.py]
           env:
+            - name: PREFLIGHT_JOB_ID  # keeps out the pods of an earlier Job with this name
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - name: PREFLIGHT_TOKEN
               valueFrom:
                 secretKeyRef:

@@ -1,5 +1,7 @@
 # A PyTorchJob of Kubeflow's training operator, whose variables tell gate and torchrun the ranks and the master.
 # gate stands in the main container: an init container gets none of these variables, and no name in DNS.
+#   kubectl create secret generic preflight --from-literal=token="$(openssl rand -hex 16)"
+#   kubectl apply -f pytorchjob.yaml
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:
@@ -17,6 +19,12 @@ spec:
               image: registry.example.com/train:latest  # with torch and nccl-preflight
               command: [preflight, gate, --]
               args: [torchrun, train.py]
+              env:
+                - name: PREFLIGHT_TOKEN
+                  valueFrom:
+                    secretKeyRef:
+                      name: preflight
+                      key: token
               resources:
                 limits:
                   nvidia.com/gpu: 8

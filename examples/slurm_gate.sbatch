@@ -7,5 +7,9 @@ set -eu
 
 unset MASTER_ADDR  # the master must be node rank 0, which is the first node
 
+# Only the tasks of this job learn the token, so nothing else on the network can join them or pose as node 0.
+PREFLIGHT_TOKEN=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
+export PREFLIGHT_TOKEN
+
 # A failure ends the job here, with the cause in its log. gate gives torchrun the ranks and the master.
-srun preflight gate --output "preflight-$SLURM_JOB_ID.html" -- torchrun "$@"
+srun --export=ALL preflight gate --output "preflight-$SLURM_JOB_ID.html" -- torchrun "$@"

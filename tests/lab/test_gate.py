@@ -194,12 +194,66 @@ def test_strangers_on_the_port_do_not_disturb_the_run(lab):
     lab.finish(crowd)
 
 
-def test_a_taken_master_port_is_named_and_its_holder_gets_no_byte(lab):
-    lab.cluster(2).start()
-    listen = "import socket; s = socket.create_server(('', 29500)); print(flush=True); print(s.accept()[0].recv(9))"
-    holder = lab.popen([sys.executable, "-c", f"{listen}; input()"], "n1", stdin=-1)
+HOLD_THE_PORT = """
+import socket
+server = socket.create_server(("", 29500))
+print(flush=True)
+print(server.accept()[0].recv(9))
+input()
+"""
+SAY_PORT = ("--", "sh", "-c", "echo started; echo $MASTER_PORT")
+
+
+def hold_master_port(lab):
+    holder = lab.popen([sys.executable, "-c", HOLD_THE_PORT], "n1", stdin=-1)
     holder.stdout.readline()
-    gates = Gates(lab, "--join-timeout", "2", *SAY_STARTED).start("n1")
-    assert endings(gates.finish()) == NONE_STARTED and gates.alarms == [("master.port-in-use", "n1")]
-    assert endings(Gates(lab, "--join-timeout", "2", *SAY_STARTED).start("n2").finish()) == NONE_STARTED
+    return holder
+
+
+def test_with_the_master_port_taken_all_start_on_another_and_its_holder_gets_no_byte(lab):
+    holder = hold_master_port(lab.cluster(3).start())
+    gates = Gates(lab, "--connect-timeout", "1", *SAY_PORT).start_all()
+    outcomes = gates.finish()
+    assert endings(outcomes) == ALL_STARTED and gates.alarms == [("master.port-in-use", "n1")]
+    assert {outcome.stdout.split()[-1] for outcome in outcomes.values()} == {"29501"}
     assert lab.finish(holder, "\n").stdout == "b''\n"
+
+
+def test_all_stop_when_torchrun_insists_on_a_master_port_that_is_taken(lab):
+    holder = hold_master_port(lab.cluster(2).start())
+    torchrun = ["--", sys.executable, "-m", "torch.distributed.run", "--master-port=29500", "train.py"]
+    outcomes = Gates(lab, "--connect-timeout", "1", *torchrun).start_all().finish()
+    assert endings(outcomes) == NONE_STARTED and all("master.port-in-use" in o.stdout for o in outcomes.values())
+    lab.finish(holder, "\n")
+
+
+def test_a_process_of_another_job_neither_stops_the_job_nor_takes_a_place_in_it(lab):
+    lab.cluster(2).start()
+    gates = Gates(lab, *SAY_STARTED).start("n1", PBS_JOBID=101)
+    assert wait_until(lambda: ":29500" in lab.sh("ss -Htln", "n1"))
+    stale = Gates(lab, "--join-timeout", "1", *SAY_STARTED)
+    stale.start("n2", name="same size", PBS_JOBID=100).start("n2", name="other size", PBS_JOBID=100, WORLD_SIZE=5)
+    outcomes = stale.finish()
+    assert endings(outcomes) == NONE_STARTED
+    assert all("another job" in o.stdout and "PBS_JOBID=101" in o.stdout for o in outcomes.values()), outcomes
+    assert endings(gates.start("n2", PBS_JOBID=101).finish()) == ALL_STARTED
+
+
+def test_a_job_gets_past_the_node_zero_of_an_earlier_job(lab):
+    lab.cluster(2).start()
+    stale = Gates(lab, *SAY_STARTED).start("n1", PREFLIGHT_JOB_ID="earlier")
+    assert wait_until(lambda: ":29500" in lab.sh("ss -Htln", "n1"))
+    outcomes = Gates(lab, *SAY_PORT).start_all(PREFLIGHT_JOB_ID="later").finish()
+    assert endings(outcomes) == ALL_STARTED and {o.stdout.split()[-1] for o in outcomes.values()} == {"29501"}
+    assert stale.running["n1"].poll() is None
+    stale.kill("n1")
+
+
+def test_a_full_disk_under_the_report_and_the_log_stops_no_job(lab):
+    lab.cluster(2).start()
+    lab.sh("ln -s /dev/full full.json")
+    to_full_disk = ["sh", "-c", 'exec "$@" >/dev/full 2>&1', "sh"]
+    gates = Gates(lab, "--output", "full.json", "--", "sh", "-c", "touch started-$RANK")
+    outcomes = gates.start("n1", before=to_full_disk).start("n2", before=to_full_disk).finish()
+    assert [outcome.status for outcome in outcomes.values()] == [0, 0]
+    assert sorted(path.name for path in lab.folder.glob("started-*")) == ["started-0", "started-1"]

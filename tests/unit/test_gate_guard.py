@@ -9,12 +9,14 @@ import pytest
 from preflight.checks.collective import switches as switches
 from preflight.gate import guard
 from preflight.gate import messages as wire
-from preflight.gate.client import SocketChannel, WrongToken
+from preflight.gate.client import CannotJoin, SocketChannel
+from preflight.gate.identity import JobIdentity
 from preflight.gate.member import Member, NodeZeroLost, Setup
 from preflight.model.frameworks import FRAMEWORKS
 from preflight.options import Options
 
 OPTIONS = Options(init_file="/shared/init", require_import=["numpy"])
+JOB = JobIdentity("ada", 1000, {}, 29500)
 
 
 def test_a_node_accepts_the_variable_of_every_framework_and_every_transport_switch():
@@ -70,6 +72,9 @@ def test_a_node_refuses_what_could_name_a_file_or_a_command(setting):
         ("needs.missing", {"paths": [], "modules": ["antigravity"]}),
         ("needs.missing", {"paths": ["/root"], "modules": []}),
         ("needs.describe", {"variables": ["PREFLIGHT_TOKEN"]}),
+        ("counters.snapshot", {"interfaces": ["../../../root"], "ports": []}),
+        ("rdma.describe", {"timeout": 1, "root": "/root"}),
+        ("collective.run", {"tasks": [{"env": {"NCCL_COMM_ID": "127.0.0.1:6379"}}]}),
         ("initfile.remove", {"path": "/shared/init"}),
         ("initfile.plant", {"path": "/shared/init.preflight-1/../other"}),
     ],
@@ -84,6 +89,11 @@ def test_a_value_that_the_node_has_already_is_no_change():
     guard.checked_arguments("collective.run", {"tasks": [task]}, OPTIONS, {"NCCL_TOPO_FILE": "/etc/topo.xml"})
     with pytest.raises(guard.Refused, match="NCCL_TOPO_FILE"):
         guard.checked_arguments("collective.run", {"tasks": [task]}, OPTIONS, {})
+
+
+def test_a_right_guess_at_a_secret_is_refused_like_a_wrong_one():
+    with pytest.raises(guard.Refused):
+        guard.check_settings({"DB_PASSWORD": "hunter22"}, [], {"DB_PASSWORD": "hunter22"})
 
 
 def test_a_required_module_is_imported_in_the_nodes_own_folder():
@@ -103,7 +113,10 @@ def test_a_signature_holds_for_one_token_one_side_and_one_connection():
 @pytest.fixture
 def meet():
     """Play node 0 with a given token, over a pair of sockets. Gives its channel, and the future of the other side."""
-    greeting, setup = wire.Greeting("server", "nonce"), Setup(OPTIONS, wire.Process(1, 2, "n2", "1"), "token", 0)
+    greeting, setup = (
+        wire.Greeting("server", "nonce", JOB),
+        Setup(OPTIONS, wire.Process(1, 2, "n2", "1", JOB), JOB, "token", 0),
+    )
     ours, theirs = (SocketChannel(end, 5) for end in socket.socketpair())
 
     def welcome(token):
@@ -119,7 +132,7 @@ def meet():
 
 def test_a_node_does_not_follow_a_node_zero_without_the_token(meet):
     _, outcome = meet("guess")
-    with pytest.raises(WrongToken):
+    with pytest.raises(CannotJoin, match="PREFLIGHT_TOKEN"):
         outcome.result()
 
 

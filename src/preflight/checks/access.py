@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from preflight.causes import Cause, access, incomplete
 from preflight.checks.fault import Fault
+from preflight.checks.gate import gate_faults
 from preflight.model.observations import KnownHost, Loss, Observations
 from preflight.text import quote
 
@@ -40,6 +41,7 @@ def access_faults(observations: Observations) -> Iterator[Fault]:
         if loss := observations.lost.get(node):
             by_cause[loss.cause][node] = loss
     yield from (_loss_fault(cause, losses) for cause, losses in by_cause.items())
+    yield from gate_faults(observations)
     for alias, first in observations.aliases.items():
         detail = f"same host name, boot id and interfaces as {first}"
         yield Fault(cause=access.LISTED_TWICE, severity="warn", nodes={alias: detail})

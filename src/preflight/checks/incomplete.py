@@ -13,7 +13,7 @@ from preflight.checks.view import ClusterView
 def gap_faults(view: ClusterView) -> Iterator[Fault]:
     """Report the readers that raised an exception. That is a bug in preflight, and says nothing of the node."""
     for gap in [*view.observations.gaps, *unread_gaps(view.observations)]:
-        cause = gap.cause or incomplete.READER_FAILED_IN[gap.column]
+        cause = incomplete.READER_FAILED_IN[gap.column]
         yield Fault(cause=cause, values={"subject": gap.subject}, severity="warn", nodes={gap.node: gap.error})
 
 

@@ -16,6 +16,7 @@ from preflight.cli import output
 from preflight.cli.checks import TakesCommand, options_from, say
 from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, with_flags
 from preflight.errors import InputError
+from preflight.redaction import redact
 from preflight.text import printable
 
 if TYPE_CHECKING:
@@ -29,23 +30,27 @@ _ONLY_FOR_LOGINS = {
 }
 
 
+def _say(*sentences: str) -> None:
+    with suppress(InputError):  # the job's log may be on a full disk
+        say(*sentences)
+
+
 def _coordinate(files: output.Destinations, format_name: str, strict: bool, notes: list[str], setup: Setup) -> Outcome:
     from preflight.gate.node_zero import coordinate
     from preflight.hosts import Host
 
     def present(report: Report) -> None:
-        try:
+        hosts = [Host(node.name) for node in report.nodes]
+        for write in (partial(files.save, report, hosts), partial(output.show, report, format_name)):
             try:
-                files.save(report, [Host(node.name) for node in report.nodes])
-            finally:
-                output.show(report, format_name)
-        except InputError as error:  # a full disk on node 0 does not change the verdict of all nodes
-            say(str(error))
+                write()
+            except InputError as error:  # a full disk on node 0 does not change the verdict of all nodes
+                _say(str(error))
 
     return coordinate(setup, strict, notes, present)
 
 
-def _tell(outcome: Outcome, is_node_zero: bool, format_name: str) -> None:
+def _print_outcome(outcome: Outcome, is_node_zero: bool, format_name: str) -> None:
     verdict = outcome.verdict
     summary, closing = verdict.summary, verdict.closing
     if not outcome.speaks_for_node:
@@ -53,8 +58,9 @@ def _tell(outcome: Outcome, is_node_zero: bool, format_name: str) -> None:
     if not is_node_zero:
         # A launcher merges the output of all nodes, and node 0's may be JSON.
         stream = sys.stdout if format_name == "text" else sys.stderr
-        output.print_text("".join(f"{printable(line)}\n" for line in summary), stream)
-    say(*closing)
+        with suppress(InputError):
+            output.print_text("".join(f"{printable(redact(line))}\n" for line in summary), stream)
+    _say(*closing)
 
 
 def _gate(
@@ -62,6 +68,7 @@ def _gate(
     node_rank: int | None,
     nnodes: int | None,
     join_timeout: float,
+    job_id: str | None,
     format_name: str,
     strict: bool,
     **flags: Any,
@@ -76,20 +83,24 @@ def _gate(
     options = options_from(flags)
     os.environ.update(options.env)
     torchrun = Torchrun.read(command, os.environ)
-    setup = own.set_up(options, command, torchrun, node_rank, nnodes, join_timeout)
+    setup = own.set_up(options, command, torchrun, node_rank, nnodes, join_timeout, job_id)
     is_node_zero = setup.process.rank == 0
     if is_node_zero:
         try:
             files.check()
         except InputError as error:
             setup = own.with_problem(setup, str(error))
-    run_role = partial(_coordinate, files, format_name, strict, torchrun.notes) if is_node_zero else join_node_zero
+    run_role = (
+        partial(_coordinate, files, format_name, strict, torchrun.notes)
+        if is_node_zero
+        else partial(join_node_zero, say=_say)
+    )
     if problem := setup.process.problem:
         with suppress(InputError):  # node 0 gives the same problem back
             run_role(setup)
         raise InputError(problem)
     outcome = run_role(setup)
-    _tell(outcome, is_node_zero, format_name)
+    _print_outcome(outcome, is_node_zero, format_name)
     if outcome.verdict.status:
         own.leave_cause("\n".join([*outcome.verdict.summary, *outcome.verdict.closing]))
     elif command:
@@ -108,15 +119,22 @@ def _gate(
     metavar="SECONDS",
     help="For all nodes to arrive.",
 )
+@click.option(
+    "--job-id",
+    envvar="PREFLIGHT_JOB_ID",
+    metavar="TEXT",
+    help="Only processes with the same id join. Default: the user and the launcher's id, such as SLURM_JOB_ID.",
+)
 @with_flags(*REPORT, ALLOW_SLOWER, *CLUSTER)
 def gate(**flags: Any) -> int:
-    """Check the nodes from inside a job, with no SSH, and then become COMMAND.
+    """Check the nodes from inside a job, with no SSH, and then start COMMAND.
 
     \b
     Start it on every node, in front of the job's own command:
       srun preflight gate -- torchrun --nproc-per-node 8 train.py
 
-    COMMAND starts, with the verified settings, on all nodes or on none. Otherwise every process exits with 1.
+    COMMAND starts, with the verified settings, on all nodes or on none. If it does not, every process exits with 1,
+    or with 2 after bad input. Give all nodes the same secret PREFLIGHT_TOKEN where others can reach the master port.
     """
     from preflight.gate.process import leave_cause
 

@@ -12,21 +12,21 @@ from contextlib import suppress
 
 from preflight.agent.channel import Channel
 from preflight.gate import messages as wire
+from preflight.model.gate import EventKind
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.03, 1.0
-_MAX_LINE_BYTES = 8 << 20
+_MAX_LINE_BYTES = 32 << 20
+_LEAST_PATIENCE_SECONDS = 20.0
 
 
 class CannotJoin(Exception):
-    """Node 0 was not reached. `code` is that of the finding."""
+    """This job's node 0 was not reached."""
 
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, kind: EventKind, detail: str, port_is_taken: bool = False) -> None:
         super().__init__(detail)
-        self.code = code
-
-
-class WrongToken(Exception):
-    """One side does not know the other's token."""
+        self.kind: EventKind = kind
+        self.was_turned_away = kind in ("other-job", "other-token")
+        self.port_is_taken = port_is_taken or self.was_turned_away
 
 
 class SocketChannel(Channel):
@@ -57,7 +57,8 @@ def attempts(deadline: float) -> Iterator[None]:
         yield
 
 
-def _resolve(name: str, seconds: float) -> list[str]:
+def resolve(name: str, seconds: float) -> list[str]:
+    """Return the addresses of a name. Raises CannotJoin."""
     answers: queue.SimpleQueue[list[str] | str] = queue.SimpleQueue()
 
     def look_up() -> None:
@@ -73,7 +74,7 @@ def _resolve(name: str, seconds: float) -> list[str]:
     except queue.Empty:
         answer = f"no answer in {seconds:g} s"
     if isinstance(answer, str):
-        raise CannotJoin("master.unresolved", f"{name}: {answer}")
+        raise CannotJoin("unresolved", f"{name}: {answer}")
     return answer
 
 
@@ -85,10 +86,10 @@ def await_greeting(channel: SocketChannel, seconds: float) -> wire.Greeting:
     return greeting
 
 
-def connect(name: str, port: int, seconds: float, dns_seconds: float) -> tuple[SocketChannel, wire.Greeting]:
+def connect(name: str, addresses: list[str], port: int, seconds: float) -> tuple[SocketChannel, wire.Greeting]:
     """Try each address of the master once. Raises CannotJoin."""
-    problems = []
-    for address in _resolve(name, dns_seconds):
+    problems, is_taken = [], False
+    for address in addresses:
         where = f"{address}, port {port}" if address == name else f"{name} is {address}, port {port}"
         try:
             connection = socket.create_connection((address, port), seconds)
@@ -97,21 +98,25 @@ def connect(name: str, port: int, seconds: float, dns_seconds: float) -> tuple[S
             continue
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            channel = SocketChannel(connection, 4 * seconds, address)
+            channel = SocketChannel(connection, max(4 * seconds, _LEAST_PATIENCE_SECONDS), address)
             return channel, await_greeting(channel, seconds)
         except (OSError, EOFError, ValueError):
             connection.close()
             problems.append(f"{where}: what listens there does not answer as preflight gate")
-    raise CannotJoin("master.unreachable", "; ".join(problems[:4]))
+            is_taken = True
+    raise CannotJoin("unreachable", "; ".join(problems[:4]), is_taken)
 
 
 def introduce(channel: SocketChannel, greeting: wire.Greeting, own: wire.Process, token: str, seconds: float) -> None:
-    """Answer the greeting, and verify that node 0 knows the token too. Raises WrongToken or CannotJoin."""
-    nonce = wire.new_nonce()
-    try:
-        channel.say(wire.Hello(own, nonce, wire.sign(token, wire.Hello, greeting, nonce), channel.address))
-        answer = wire.decode(channel.read_line(seconds))
-    except (OSError, EOFError, ValueError):
-        raise CannotJoin("master.unreachable", "node 0 accepted the connection, and then did not answer") from None
+    """Answer the greeting, and verify that node 0 is of this job and knows the token. Raises CannotJoin."""
+    nonce, answer = wire.new_nonce(), None
+    if greeting.job:  # a release that names no job would let any process in
+        with suppress(OSError, EOFError, ValueError):
+            channel.say(wire.Hello(own, nonce, wire.sign(token, wire.Hello, greeting, nonce), channel.address))
+            answer = wire.decode(channel.read_line(seconds))
+    if not (own.job and own.job.matches(greeting.job)):
+        raise CannotJoin("other-job", f"that gate has {greeting.job or 'an older release'}; this one has {own.job}")
+    if answer is None:
+        raise CannotJoin("unreachable", "node 0 accepted the connection, and then did not answer")
     if not (isinstance(answer, wire.Welcome) and wire.is_signed(token, answer, greeting, nonce)):
-        raise WrongToken
+        raise CannotJoin("other-token", f"PREFLIGHT_TOKEN is {'set' if token else 'not set'} here")

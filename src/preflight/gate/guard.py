@@ -6,12 +6,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from preflight.gate.destinations import Destinations
 from preflight.model.calls import CALLS
 from preflight.model.frameworks import VARIABLES
 from preflight.options import Options, is_setting
+from preflight.redaction import holds_secret
 
 # NCCL, Gloo and libfabric say in a variable's name that its value is a file to read or write, or code to load.
 _NAMES_A_FILE = re.compile(r"(FILE|FILENAME|PATH|DIR|FOLDER|PREFIX|PLUGIN|LIB|LIBRARY|CONFIG|SCRIPT|CMD)S?(_|$)")
+# NCCL connects to the address in these by itself.
+_NAMES_A_PEER = re.compile(r"CCL_(COMM_ID|RAS_ADDR)$")
 # Numbers, words and lists of them. A slash only comes before a number, as in 10.0.0.0/8.
 _PLAIN_VALUE = re.compile(r"(?![./])([\w ,;:.=^+%@\[\]-]|/(?=\d))*")
 
@@ -27,7 +31,7 @@ def _is_advised(name: str) -> bool:
 
 
 def _is_harmless(name: str, value: str) -> bool:
-    if _NAMES_A_FILE.search(name):
+    if _NAMES_A_FILE.search(name) or _NAMES_A_PEER.search(name):
         # An empty value turns one of NCCL's variables off, even where nccl.conf sets it.
         return not value or (value == "none" and name.endswith("_PLUGIN"))
     return bool(_PLAIN_VALUE.fullmatch(value))
@@ -36,7 +40,9 @@ def _is_harmless(name: str, value: str) -> bool:
 def check_settings(env: Mapping[str, str], unset: Iterable[str], own: Mapping[str, str]) -> None:
     """Refuse a change that could name a file, a library or a command. `own` is the node's environment."""
     for name, value in env.items():
-        if own.get(name) != value and not (_is_advised(name) and _is_harmless(name, value)):
+        # Accepting a secret would confirm a guess at it.
+        is_unchanged = own.get(name) == value and not holds_secret(name, value)
+        if not is_unchanged and not (_is_advised(name) and _is_harmless(name, value)):
             raise Refused(f"node 0 may not set {name}")
     for name in unset:
         if not _is_advised(name):
@@ -66,6 +72,28 @@ def _check_among(asked: object, allowed: Sequence[str], what: str) -> None:
             raise Refused(f"node 0 asked for {item}, which is not {what}")
 
 
+def _texts(value: object) -> Iterator[str]:
+    """Yield every string in the arguments of a call, but for variables, which have a rule of their own."""
+    if isinstance(value, str):
+        yield value
+    if isinstance(value, dict):
+        value = [item for key, item in value.items() if key != "env"]
+    if isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
+
+
+def check_destinations(call: str, arguments: Mapping[str, object], destinations: Destinations) -> None:
+    """Refuse a call that would connect to anything but a node of the job."""
+    connects = CALLS[call].connects
+    try:
+        for ip, port in connects(arguments) if connects else ():
+            if objection := destinations.objection(ip, port):
+                raise Refused(f"without PREFLIGHT_TOKEN, node 0 may not have {ip} port {port} probed: {objection}")
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise Refused("node 0 sent addresses in an unknown form") from None
+
+
 def checked_arguments(
     call: str, arguments: Mapping[str, object], options: Options, own: Mapping[str, str]
 ) -> dict[str, object]:
@@ -79,10 +107,14 @@ def checked_arguments(
         check_settings({name: str(value) for name, value in env.items()}, map(str, unset), own)
     if call.startswith("initfile."):
         _check_init_path(call, str(arguments.get("path")), options.init_file)
+        return dict(arguments)
     if call == "needs.describe":
         _check_among(arguments.get("variables"), VARIABLES, "a variable of a framework")
     if call == "needs.missing":
         _check_among(arguments.get("paths"), options.require_path, "in this node's --require-path")
         _check_among(arguments.get("modules"), options.require_import, "in this node's --require-import")
         return {**arguments, "folder": os.curdir}  # an import runs code, so node 0 does not choose where it is found
+    for text in _texts(dict(arguments)):
+        if "/" in text or text == os.pardir:
+            raise Refused(f"node 0 may not name the path {text}")
     return dict(arguments)

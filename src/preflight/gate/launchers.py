@@ -6,12 +6,15 @@ import json
 import re
 import socket
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from preflight.errors import InputError
 from preflight.launch.torchrun import node_counts, split_endpoint, whole_number
 
 Environ = Mapping[str, str]
+
+_INTERACTIVE_STEP = "4294967290"  # salloc's shell, under LaunchParameters=use_interactive_step
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,9 @@ def _mpich(environ: Environ, hostname: str) -> LauncherInfo | None:
 
 
 def is_batch_script(environ: Environ) -> bool:
-    """Tell whether this is Slurm's one copy of the script, which has a task's variables and is no task."""
-    return "SLURM_JOB_ID" in environ and not any(name.startswith("SLURM_STEP") for name in environ)
+    """Tell whether this is the shell of sbatch or salloc, which has a task's variables and is no task."""
+    has_step = any(name.startswith(("SLURM_STEP_", "SLURM_STEPID")) for name in environ)
+    return "SLURM_JOB_ID" in environ and (not has_step or environ.get("SLURM_STEP_ID") == _INTERACTIVE_STEP)
 
 
 def _srun(environ: Environ, hostname: str) -> LauncherInfo | None:
@@ -181,3 +185,27 @@ LAUNCHERS: dict[str, Callable[[Environ, str], LauncherInfo | None]] = {
     "an indexed Job": _indexed_job,  # JobSet too
     "an elastic PyTorchJob": _elastic_pytorchjob,
 }
+
+# Each is the same on all nodes of a job.
+_JOB_IDS = (
+    *("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"),
+    *("SKYPILOT_TASK_ID", "TRAINING_JOB_NAME", "CLOUD_ML_JOB_ID", "AZUREML_RUN_ID"),
+)
+
+
+def job_ids(environ: Environ, hostname: str, count: int) -> dict[str, str]:
+    """Return what the launchers call this job of `count` processes, by variable. Every node has the first."""
+
+    def started_all(launcher: str) -> bool:
+        """The id of one mpirun or srun names the job only where that started all of its processes."""
+        with suppress(InputError):
+            return (info := LAUNCHERS[launcher](environ, hostname)) is not None and info.count == count
+        return False
+
+    names = ["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"] if started_all("Open MPI") else []
+    names += _JOB_IDS
+    if "SGE_ROOT" in environ:  # outside Grid Engine this name may be anybody's
+        names.append("JOB_ID")
+    if started_all("srun"):
+        names.append("SLURM_STEP_ID")
+    return {name: environ[name] for name in names if environ.get(name)}

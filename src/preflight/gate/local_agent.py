@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import resource
 import shutil
@@ -9,12 +10,14 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from preflight.agent import boot
 from preflight.gate.client import SocketChannel
 from preflight.gate.messages import AgentEnded, AgentStarted
+from preflight.gate.replies import Redactor
 from preflight.options import Options
 
 # Node 0 raises its own limit for its connections. The agent must report the job's, and the job must get it.
@@ -30,10 +33,13 @@ def _python(options: Options) -> str:
 
 
 class LocalAgent:
-    """Its answers go straight to node 0."""
+    """Its replies go to `on_reply`, and then to node 0 with this node's secrets hidden."""
 
-    def __init__(self, options: Options, env: Mapping[str, str], node_zero: SocketChannel) -> None:
+    def __init__(
+        self, options: Options, env: Mapping[str, str], node_zero: SocketChannel, on_reply: Callable[[Any], None]
+    ) -> None:
         """Start the agent. Raises OSError where its interpreter cannot be run."""
+        self._redactor, self._on_reply = Redactor(env), on_reply
         ours, theirs = socket.socketpair()
         with theirs:
             command = [_python(options), *boot.python_arguments("main")]
@@ -61,10 +67,11 @@ class LocalAgent:
                 marker, _, rest = self._channel.read_line(None).decode(errors="replace").partition(" ")
                 started = marker == boot.READY
                 if marker == boot.TOO_OLD:
-                    detail = rest
+                    detail = self._redactor.text(rest)
             node_zero.say(AgentStarted())
             while True:
-                node_zero.write(self._channel.read_line(None) + b"\n")
+                self._on_reply(reply := json.loads(self._channel.read_line(None)))
+                node_zero.write(self._redactor.reply(reply))
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         with suppress(OSError):

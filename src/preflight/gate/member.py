@@ -1,23 +1,33 @@
-"""What every process of `preflight gate` does: join node 0, run the agent if it is told to, and await the verdict."""
+"""What every process of `preflight gate` does: join node 0, run the agent if asked, and await the verdict."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
 from preflight.errors import InputError
 from preflight.gate import client, guard
 from preflight.gate import messages as wire
+from preflight.gate.destinations import Destinations, is_this_machine, own_addresses
+from preflight.gate.identity import JobIdentity
 from preflight.gate.local_agent import LocalAgent
+from preflight.model.calls import CALLS
+from preflight.model.gate import EventKind, GateEvent
 from preflight.options import Options
 
 _SILENCE_IN_AGENT_TIMEOUTS = 3  # node 0 is busy while it judges a large cluster, and must get to name a lost node first
 _SHORTEST_WAIT_SECONDS = 1.0
+# Spare ports are tried seldom and briefly, or a guard against port scans could ban the node.
+_SPARE_PORT_PAUSE_SECONDS, _SPARE_PORT_SECONDS = 5.0, 2.0
+# A process that is turned away waits this long for its own node 0, which may come up on a spare port.
+_TURNED_AWAY_SECONDS = 25.0
 
 
 @dataclass(frozen=True)
@@ -26,17 +36,18 @@ class Setup:
 
     options: Options
     process: wire.Process
+    job: JobIdentity
     token: str
     deadline: float  # for joining, on the monotonic clock
 
     def within_deadline(self, seconds: float) -> float:
         return min(seconds, max(_SHORTEST_WAIT_SECONDS, self.deadline - time.monotonic()))
 
-    def connect(self) -> tuple[client.SocketChannel, wire.Greeting]:
-        """Connect to the master's address and port. Raises CannotJoin."""
-        options = self.options
-        timeouts = self.within_deadline(options.connect_timeout), self.within_deadline(options.dns_timeout)
-        return client.connect(options.master_addr or "localhost", options.port, *timeouts)
+    def connect(self, port: int, seconds: float) -> tuple[client.SocketChannel, wire.Greeting]:
+        """Connect to a port of the master. Raises CannotJoin."""
+        name = self.options.master_addr or "localhost"
+        addresses = client.resolve(name, self.within_deadline(self.options.dns_timeout))
+        return client.connect(name, addresses, port, self.within_deadline(seconds))
 
 
 @dataclass(frozen=True)
@@ -69,9 +80,17 @@ class Member:
         self._begin: wire.Begin | None = None
         self._agent: LocalAgent | None = None
         self._settings: wire.Prepare | None = None
+        self._destinations = self._destinations_among([])
+        self._last_id = 0
+        self._opening: dict[int, _Request] = {}  # the unanswered requests that open listeners, by id
+
+    def _destinations_among(self, members: list[str]) -> Destinations:
+        reached_at, own = self._node_zero.address, own_addresses()
+        is_here = not reached_at or is_this_machine(reached_at) or reached_at in own
+        return Destinations([*members, *own, reached_at.partition("%")[0]], self._setup.options.port, is_here)
 
     def follow(self, greeting: wire.Greeting) -> Outcome:
-        """Return the verdict. Raises CannotJoin, WrongToken, NodeZeroLost or InputError."""
+        """Return the verdict. Raises CannotJoin, NodeZeroLost or InputError."""
         setup = self._setup
         try:
             client.introduce(self._node_zero, greeting, setup.process, setup.token, self._patience)
@@ -96,7 +115,9 @@ class Member:
             return None
         match wire.decode(line):
             case wire.RollCall():
-                self._node_zero.say(wire.Present())
+                self._node_zero.say(wire.Present(addresses=own_addresses()))
+            case wire.Members(addresses) if not self._begin:
+                self._destinations = self._destinations_among(addresses)
             case wire.Begin() as begin if not self._begin:
                 self._begin = begin
                 if begin.runs_agent:
@@ -119,9 +140,16 @@ class Member:
     def _start_agent(self, begin: wire.Begin) -> None:
         try:
             guard.check_settings(begin.visible_gpus, (), os.environ)
-            self._agent = LocalAgent(self._setup.options, {**os.environ, **begin.visible_gpus}, self._node_zero)
+            env = {**os.environ, **begin.visible_gpus}
+            self._agent = LocalAgent(self._setup.options, env, self._node_zero, self._note_listeners)
         except (OSError, guard.Refused) as error:
             self._node_zero.say(wire.AgentEnded(str(error)))
+
+    def _note_listeners(self, reply: dict[str, Any]) -> None:
+        """Remember the ports that the agent has opened, which are the only ones on loopback that it may probe."""
+        request = self._opening.pop(reply.get("id", 0), None)
+        if request and "result" in reply and (listens := CALLS[request.call].listens):
+            self._destinations.add_own_listeners(listens(request.arguments, reply["result"]))
 
     def _end_agent(self) -> None:
         if self._agent:
@@ -134,13 +162,20 @@ class Member:
         if not request.call:
             self._agent.write(b"{}\n")
             return
+        if request.id <= self._last_id:  # the reply to one call could pass for that to another
+            raise ValueError("it used the number of a request twice")
         try:
             request.arguments = guard.checked_arguments(
                 request.call, request.arguments, self._setup.options, os.environ
             )
+            if not self._setup.token:
+                guard.check_destinations(request.call, request.arguments, self._destinations)
         except guard.Refused as refusal:
             self._node_zero.send({"id": request.id, "error": str(refusal)})
         else:
+            self._last_id = request.id
+            if CALLS[request.call].listens:
+                self._opening[request.id] = request
             self._agent.write(msgspec.json.encode(request) + b"\n")  # exactly what was checked
 
     def _prepare(self, settings: wire.Prepare) -> str:
@@ -150,56 +185,91 @@ class Member:
             guard.check_settings(settings.env, settings.unset, os.environ)
         except guard.Refused as refusal:
             return str(refusal)
+        master = settings.env.get("MASTER_ADDR")
+        if master and master != self._setup.options.master_addr and not self._destinations.node_zero_is_here:
+            with suppress(client.CannotJoin):
+                if any(map(is_this_machine, client.resolve(master, self._setup.options.dns_timeout))):
+                    return "node 0 may not make this node's own loopback the master"
         self._settings = settings
         return ""
 
 
-def _own_failure(setup: Setup, code: str, summary: str, *details: str) -> Outcome:
-    """Return the verdict of a process that gets none from node 0."""
-    lines = [f"preflight: FAIL on {setup.process.hostname}.", f"  {code}: {summary}", *(f"    {d}" for d in details)]
-    return Outcome(wire.Verdict(1, lines, ["The job was not started."] if setup.process.has_command else []))
+def _alone(setup: Setup, kind: EventKind, detail: str) -> Outcome:
+    """Return the outcome of a process that gets no verdict from node 0."""
+    from preflight.gate.verdict import for_lone_node  # the checks are slow to import, and most members need none
+
+    event = GateEvent(setup.process.hostname, kind, detail)
+    return Outcome(for_lone_node(event, setup.options, setup.process.has_command))
 
 
-_CANNOT_JOIN = {
-    "master.unresolved": (
-        "The master's name did not resolve within --join-timeout.",
-        "Fix: check the name. On Kubernetes it needs a headless Service with publishNotReadyAddresses: true.",
-    ),
-    "master.unreachable": (
-        "Node 0 could not be reached within --join-timeout.",
-        "Fix: read node 0's log to see whether it started, and check that the master port is open to this node.",
-    ),
-}
+class _Search:
+    """Looks for this job's node 0 on the master port, and on the spare ports that it takes when that one is held."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._last_spare_round = time.monotonic()
+        self._port_was_taken = False
+
+    def _follow(self, port: int, seconds: float) -> Outcome:
+        channel, greeting = self._setup.connect(port, seconds)
+        return Member(self._setup, channel).follow(greeting)
+
+    def _spare_ports_due(self, failure: client.CannotJoin) -> list[int]:
+        is_news = failure.port_is_taken and not self._port_was_taken
+        self._port_was_taken |= failure.port_is_taken
+        waited = time.monotonic() - self._last_spare_round
+        if failure.kind == "unresolved" or not (is_news or waited >= _SPARE_PORT_PAUSE_SECONDS):
+            return []
+        self._last_spare_round = time.monotonic()
+        # Most often node 0 is only late. The last spare port is in the kernel's range, so it may be some job's.
+        return self._setup.job.spare_ports[: None if self._port_was_taken else -1]
+
+    def attempt(self) -> Outcome:
+        """Try once, and follow node 0 if it is there. Raises CannotJoin, NodeZeroLost or InputError."""
+        try:
+            return self._follow(self._setup.job.port, self._setup.options.connect_timeout)
+        except client.CannotJoin as failure:
+            for port in self._spare_ports_due(failure):
+                with suppress(client.CannotJoin):
+                    return self._follow(port, _SPARE_PORT_SECONDS)
+            raise
 
 
-def join_node_zero(setup: Setup) -> Outcome:
+def join_node_zero(setup: Setup, say: Callable[[str], None]) -> Outcome:
     """Join node 0 and return its verdict. Until the checks begin, a node 0 that restarts is joined again."""
-    code, detail = "master.unreachable", ""
+    search, failure = _Search(setup), client.CannotJoin("unreachable", "")
+    turned_away_since: float | None = None
     for _ in client.attempts(setup.deadline):
         try:
-            channel, greeting = setup.connect()
-            return Member(setup, channel).follow(greeting)
+            return search.attempt()
         except client.CannotJoin as error:
-            code, detail = error.code, str(error)
-        except client.WrongToken:
-            summary = "This node could not join, since its PREFLIGHT_TOKEN differs from node 0's."
-            return _own_failure(setup, "node.missing", summary, "Fix: give all nodes the same PREFLIGHT_TOKEN.")
+            if error.was_turned_away and turned_away_since is None:
+                turned_away_since = time.monotonic()
+                say("Another job's gate holds the master port. Waiting briefly for this job's node 0.")
+            # That the other gate has since left says less than who it was.
+            failure = error if error.was_turned_away or turned_away_since is None else failure
         except NodeZeroLost as error:
             if error.began:
-                summary = "Node 0 died or froze during the checks."
-                return _own_failure(setup, "agent.lost", summary, str(error), "Fix: read node 0's log.")
-            code, detail = "master.unreachable", f"this node had joined, and then lost node 0: {error}"
-    summary, fix = _CANNOT_JOIN[code]
-    return _own_failure(setup, code, summary, detail, fix)
+                return _alone(setup, "node-zero-lost", str(error))
+            failure = client.CannotJoin("unreachable", f"this node had joined, and then lost node 0: {error}")
+            turned_away_since = None
+        if turned_away_since is not None and time.monotonic() - turned_away_since > _TURNED_AWAY_SECONDS:
+            break
+    return _alone(setup, failure.kind, str(failure))
 
 
 def look_for_other_node_zero(setup: Setup, identity: str, joining_over: threading.Event) -> None:
-    """Make sure that the master's address leads to this node 0. Raises InputError where it leads to another."""
+    """Make sure that the master's address leads to no second node 0 of this job. Raises InputError where it does."""
     for _ in client.attempts(setup.deadline):
         if joining_over.is_set():
             return
-        with suppress(client.CannotJoin, client.WrongToken, NodeZeroLost):
-            channel, greeting = setup.connect()
-            if greeting.server != identity:
+        try:
+            channel, greeting = setup.connect(setup.job.port, setup.options.connect_timeout)
+            if greeting.server != identity and setup.job.matches(greeting.job):
                 Member(setup, channel).follow(greeting)  # the other one finds rank 0 taken twice, and tells everyone
             return
+        except client.CannotJoin as error:
+            if error.port_is_taken:
+                return
+        except NodeZeroLost:
+            pass

@@ -10,6 +10,8 @@ import os
 
 import msgspec
 
+from preflight.gate.identity import JobIdentity
+
 MARK = b"!"
 HEARTBEAT_SECONDS = 2.0
 MAX_HANDSHAKE_BYTES = 8192
@@ -24,6 +26,7 @@ class Greeting(_Message, frozen=True):
 
     server: str
     nonce: str
+    job: JobIdentity | None = None
 
 
 class Process(msgspec.Struct, frozen=True):
@@ -33,6 +36,7 @@ class Process(msgspec.Struct, frozen=True):
     count: int
     hostname: str
     version: str
+    job: JobIdentity | None = None
     machine: str = ""  # equal for the processes of one node
     has_command: bool = False
     runs_torchrun: bool = False
@@ -56,8 +60,8 @@ class Welcome(_Message, frozen=True):
     signature: str
 
 
-class WrongToken(_Message, frozen=True):
-    pass
+class TurnedAway(_Message, frozen=True):
+    """The answer to a process of another job, or with another token."""
 
 
 class Heartbeat(_Message, frozen=True):
@@ -66,6 +70,12 @@ class Heartbeat(_Message, frozen=True):
 
 class RollCall(_Message, frozen=True):
     pass
+
+
+class Members(_Message, frozen=True):
+    """The addresses of all processes. Without a token, a node probes no others."""
+
+    addresses: list[str]
 
 
 class Begin(_Message, frozen=True):
@@ -98,6 +108,7 @@ class Present(_Message, frozen=True):
     """The answer to RollCall and to Prepare."""
 
     refusal: str = ""
+    addresses: list[str] = []  # in answer to RollCall
 
 
 class Verdict(_Message, frozen=True):
@@ -116,9 +127,10 @@ Message = (
     Greeting
     | Hello
     | Welcome
-    | WrongToken
+    | TurnedAway
     | Heartbeat
     | RollCall
+    | Members
     | Begin
     | EndAgent
     | AgentStarted

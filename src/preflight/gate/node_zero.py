@@ -1,43 +1,40 @@
-"""What node 0 of `preflight gate` does beyond the others: it gathers them, runs the survey, and gives the verdict."""
+"""What node 0 of `preflight gate` does beyond the others: it gathers them, runs the survey, and sends the verdict."""
 
 from __future__ import annotations
 
 import asyncio
-import os
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from preflight.advice.assess import Assessment, assess
-from preflight.causes import access, incomplete
+from preflight.causes import access
 from preflight.deepspeed import EnvFile
 from preflight.errors import INTERRUPTED
 from preflight.gate import client
 from preflight.gate import messages as wire
 from preflight.gate.member import Member, Outcome, Setup, look_for_other_node_zero
 from preflight.gate.roster import Node, Roster
-from preflight.gate.server import Server
-from preflight.hosts import Host, HostList, brief
+from preflight.gate.server import Link, Server
+from preflight.gate.verdict import for_all_nodes
+from preflight.hosts import Host, HostList
 from preflight.launch import start
-from preflight.model.observations import Gap, Loss
-from preflight.model.report import SCHEMA, Check, Finding, Report
-from preflight.model.report import Node as ReportedNode
+from preflight.model.gate import GateEvent
+from preflight.model.observations import Loss
+from preflight.model.report import Report
 from preflight.options import Options
-from preflight.report.outcome import fails
 from preflight.survey.cluster import NoProgress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch, until_signal
 from preflight.transport.pipe import NodeLost, Pipe, in_thread
-from preflight.version import __version__
 
 Present = Callable[[Report], None]
 
 _FAREWELL_SECONDS = 3.0
-_LISTED_FINDINGS = 20
 
 
 def _job_options(options: Options, nodes: list[Node]) -> Options:
@@ -56,31 +53,15 @@ def _job_options(options: Options, nodes: list[Node]) -> Options:
     )
 
 
-def _hidden_gpus(nodes: list[Node]) -> list[Gap]:
-    """Find the nodes whose processes all call their only GPU the same, as under a cgroup for each task."""
-    return [
-        Gap(
-            node.name,
-            "the GPUs of the other processes",
-            "gpu",
-            f"each of its {len(node.links)} processes has {name}={devices}",
-            cause=incomplete.GPUS_OF_OTHER_PROCESSES,
-        )
-        for node in nodes
-        for name, devices in node.visible_gpus.items()
-        if len(node.links) > 1 and devices.isdecimal()
-    ]
-
-
-def _summary(report: Report, node_zero: str) -> list[str]:
-    alarms = [finding for finding in report.findings if finding.severity != "info"]
-    lines = [f"preflight: {report.verdict.upper()}. The full report is in the log of {node_zero}."]
-    for finding in alarms[:_LISTED_FINDINGS]:
-        where = f" on {brief(finding.nodes)}" if finding.nodes else ""
-        lines.append(f"  {finding.code}{where}: {finding.summary}")
-    if more := dict.fromkeys(finding.code for finding in alarms[_LISTED_FINDINGS:]):
-        lines.append(f"  and more: {', '.join(more)}")
-    return lines
+def _gpu_events(nodes: list[Node]) -> Iterator[GateEvent]:
+    """Yield what the processes of each node show about its GPUs, which its one agent cannot see."""
+    for node in nodes:
+        count = len(node.links)
+        for name, devices in node.visible_gpus.items():
+            if count > 1 and devices.isdecimal():  # as under a cgroup for each task
+                yield GateEvent(node.name, "hidden-gpus", f"each of its {count} processes has {name}={devices}")
+        if node.repeats_torchrun:
+            yield GateEvent(node.name, "shared-gpus", f"its {count} processes each start torchrun")
 
 
 class _Checks:
@@ -102,6 +83,13 @@ class _Checks:
 
     async def _survey(self, stop: asyncio.Event) -> Assessment:
         nodes = list(self._nodes.values())
+        if not self._setup.token:
+            addresses = (
+                address for link in self._links for address in (*(link.addresses or ()), link.reached_node_zero_at)
+            )
+            line = wire.encode(wire.Members(sorted(set(addresses))))
+            for node in filter(lambda node: node.links, nodes):
+                node.links[0].write(line)
         for node in nodes:
             for link in node.links:
                 link.begin(wire.Begin(link is node.links[0], node.visible_gpus))
@@ -110,27 +98,19 @@ class _Checks:
             nodes[0].links[0].peer_address = address
         hosts, options = HostList(list(map(Host, self._nodes)), self._notes), _job_options(self._setup.options, nodes)
         async with survey(hosts, options, self._connect, NoProgress(), stop) as cluster:
-            observations = cluster.observations
-            gaps = [gap for gap in _hidden_gpus(nodes) if gap.node in observations.nodes]
-            return assess(replace(observations, gaps=[*observations.gaps, *gaps])) if gaps else cluster.assessment
+            if events := list(_gpu_events(nodes)):
+                cluster.record(gate=events)
+            return cluster.assessment
 
     def _report(self, assessment: Assessment) -> Report:
         report = replace(self._stopwatch.report(assessment), command="gate")
         return start.without_launch_options(report) if self._has_command else report
 
-    def _obstacle(self, assessment: Assessment, report: Report) -> str:
-        """Return why the processes must exit with 1, or nothing."""
-        if not self._has_command:
-            return f"the verdict is {report.verdict}" if fails(report, self._strict) else ""
-        crowded = [name for name, node in self._nodes.items() if node.repeats_torchrun]
-        if crowded and assessment.view.backend == "nccl":
-            return f"several torchruns would share the GPUs of {brief(crowded)}; start one process on each node"
-        processes = [link.process for link in self._links]
-        fixed_addr, fixed_port = any(p.fixed_addr for p in processes), any(p.fixed_port for p in processes)
-        return start.obstacle(assessment, report, self._strict, fixed_addr, fixed_port)
+    def _verdict(self, assessment: Assessment, report: Report) -> wire.Verdict:
+        return for_all_nodes(assessment, report, [link.process for link in self._links], self._strict)
 
-    async def _prepare(self, report: Report) -> dict[str, str]:
-        """Give every process its settings, and return the objections by node. None starts before all have agreed."""
+    async def _prepare(self, report: Report) -> dict[Link, str]:
+        """Give every process its settings, and return the objections. None starts before all have agreed."""
 
         def settings(node: str) -> wire.Prepare:
             if self._has_command and report.recommendation:
@@ -139,55 +119,49 @@ class _Checks:
 
         timeout = self._setup.options.agent_timeout
         answers = await asyncio.gather(*(link.ask(settings(node), timeout) for link, node in self._links.items()))
-        return {node: answer for node, answer in zip(self._links.values(), answers, strict=True) if answer}
+        return {link: answer for link, answer in zip(self._links, answers, strict=True) if answer}
 
-    def _departed(self) -> set[str]:
-        return {node for link, node in self._links.items() if link.gone.is_set()}
+    def _reassess(self, assessment: Assessment, objections: Mapping[Link, str], interrupted: bool) -> Assessment:
+        """Add what has happened since the survey."""
+        observations = assessment.view.observations
+        lost = {
+            node: Loss(
+                access.PROCESS_ENDED, f"after the checks: {objections.get(link, 'its preflight gate has ended')}"
+            )
+            for link, node in self._links.items()
+            if link.gone.is_set()
+        }
+        refusals = [
+            GateEvent(self._links[link], "settings-refused", text)
+            for link, text in objections.items()
+            if not link.gone.is_set()
+        ]
+        if not (lost or refusals or interrupted):
+            return assessment
+        return assess(
+            replace(
+                observations,
+                nodes={name: info for name, info in observations.nodes.items() if name not in lost},
+                lost=observations.lost | lost,
+                gate=[*observations.gate, *refusals],
+                interrupted=interrupted,
+            )
+        )
 
     async def run(self, present: Present, stop: asyncio.Event) -> wire.Verdict:
         assessment = await self._survey(stop)
         report = self._report(assessment)
-        obstacle = self._obstacle(assessment, report)
-        if not obstacle and (objections := await self._prepare(report)):
-            obstacle = "; ".join(f"on {node}, {text}" for node, text in list(objections.items())[:3])
-            if lost := objections.keys() & self._departed():
-                report = self._report(_with_losses(assessment, {node: objections[node] for node in lost}))
+        if not self._verdict(assessment, report).status and (objections := await self._prepare(report)):
+            assessment = self._reassess(assessment, objections, stop.is_set())
+            report = self._report(assessment)
         # Before the verdict, since mpirun and Kubernetes end node 0 as soon as another process has failed.
         await in_thread(partial(present, report))
-        if not obstacle and (lost := self._departed()):
-            obstacle = f"{brief(lost)} left after the checks (agent.lost)"
-        if stop.is_set():
-            obstacle = "node 0 was stopped"
-        summary = _summary(report, next(iter(self._nodes)))
-        if not obstacle:
-            return wire.Verdict(0, summary, start.announcement(report) if self._has_command else [])
-        if self._has_command:
-            return wire.Verdict(1, summary, [f"{start.NOT_STARTED}: {obstacle}."])
-        return wire.Verdict(1, summary, [] if report.verdict == "fail" else [f"The gate stays closed: {obstacle}."])
-
-
-def _with_losses(assessment: Assessment, details: dict[str, str]) -> Assessment:
-    observations = assessment.view.observations
-    lost = {node: Loss(access.PROCESS_ENDED, f"after the checks: {detail}") for node, detail in details.items()}
-    nodes = {name: info for name, info in observations.nodes.items() if name not in lost}
-    return assess(replace(observations, nodes=nodes, lost=observations.lost | lost))
-
-
-def _port_taken(setup: Setup, error: OSError) -> Report:
-    """Report that no node could join, so that nothing was checked."""
-    name, port = setup.process.hostname, setup.options.port
-    finding = Finding(
-        code="master.port-in-use",
-        severity="fail",
-        nodes=[name],
-        summary="Node 0 cannot listen on the master port. No node could join, so nothing else was checked.",
-        evidence=[f"port {port}: {os.strerror(error.errno or 0)}"],
-        fix=f"Give the job another port, or end the process if it is left over from an earlier job. On {name}:\n"
-        f"  ss -tanp 'sport = :{port}'",
-        job_error="The server socket has failed to listen on any local network address",
-    )
-    nodes = [ReportedNode(name, "fail", {"master": Check("fail")}, hostname=name)]
-    return Report(SCHEMA, "fail", nodes, [finding], None, [], command="gate", version=__version__)
+        verdict = self._verdict(assessment, report)
+        if not verdict.status and (latest := self._reassess(assessment, {}, stop.is_set())) is not assessment:
+            verdict = self._verdict(latest, self._report(latest))
+            # Node 0 prints only the closing lines, and the report that it has printed says none of this.
+            return wire.Verdict(verdict.status, verdict.summary[:1], [*verdict.summary[1:], *verdict.closing])
+        return verdict
 
 
 def _own_part(setup: Setup, connection: socket.socket) -> Outcome:
@@ -219,13 +193,9 @@ async def _gather(server: Server, setup: Setup, stop: asyncio.Event) -> list[Nod
 
 
 async def _coordinate(setup: Setup, strict: bool, notes: list[str], present: Present, stop: asyncio.Event) -> Outcome:
-    server = Server(setup.token)
-    try:
-        if setup.process.count > 1:
-            server.listen(setup.options.port, setup.process.count)
-    except OSError as error:
-        present(report := _port_taken(setup, error))
-        return Outcome(wire.Verdict(1, _summary(report, setup.process.hostname), []))
+    server = Server(setup.token, setup.job)
+    if setup.process.count > 1:
+        server.listen(setup.process.count)
     near, far = socket.socketpair()
     await server.adopt(near)
     own = asyncio.create_task(in_thread(partial(_own_part, setup, far)))

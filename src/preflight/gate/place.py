@@ -24,12 +24,12 @@ class Place:
 
 def _innermost(environ: Environ, hostname: str) -> tuple[str, LauncherInfo] | None:
     for name, read in LAUNCHERS.items():
-        if told := read(environ, hostname):
+        if info := read(environ, hostname):
             # srun and mpirun also start spawners, which then have more processes than they do.
             spawned = LAUNCHERS[SPAWNER](environ, hostname)
-            if spawned and told.count and (spawned.count or 0) > told.count:
+            if spawned and info.count and (spawned.count or 0) > info.count:
                 return SPAWNER, spawned
-            return name, told
+            return name, info
     return None
 
 
@@ -45,10 +45,10 @@ def _with_masters(environ: Environ, hostname: str) -> Iterator[LauncherInfo]:
     """Yield the launchers that name a master. An outer one's holds for mpirun too, which names none."""
     for name, read in LAUNCHERS.items():
         with suppress(InputError):
-            told = read(environ, hostname)
-            if told and told.master_addr:
-                yield told
-            elif told and name in ("Open MPI", "MPICH") and "SLURM_JOB_ID" in environ:
+            info = read(environ, hostname)
+            if info and info.master_addr:
+                yield info
+            elif info and name in ("Open MPI", "MPICH") and "SLURM_JOB_ID" in environ:
                 return  # the srun of mpirun's daemons may leave out the node of rank 0
 
 
@@ -56,22 +56,27 @@ def find_place(environ: Environ, hostname: str, rank: int | None, count: int | N
     """Return this process's place. `rank` and `count` are the flags, which outrank everything else."""
     if "TORCHELASTIC_RUN_ID" in environ or "GROUP_RANK" in environ:
         raise InputError("torchrun already holds the master port; put gate in front: preflight gate -- torchrun ...")
-    if None not in (rank, torchrun.node_rank) and rank != torchrun.node_rank:
-        raise InputError(f"--node-rank is {rank}, but torchrun is given {torchrun.node_rank}")
-    rank = torchrun.node_rank if rank is None else rank
+    if torchrun.backend in (None, "static"):  # with any other backend, torchrun ignores its --node-rank
+        if None not in (rank, torchrun.node_rank) and rank != torchrun.node_rank:
+            raise InputError(f"--node-rank is {rank}, but torchrun is given {torchrun.node_rank}")
+        rank = torchrun.node_rank if rank is None else rank
     written = torchrun.nnodes[0] if torchrun.nnodes and len(torchrun.nnodes) == 1 else None
     source = "--nnodes"
     if (rank is None or count is None) and (found := _innermost(environ, hostname)):
-        launcher, told = found
-        if told.count is not None and (count is None or (rank is None and told.counts_processes)):
-            source, count = launcher, told.count
-        rank = told.rank if rank is None else rank
+        launcher, info = found
+        if info.count is not None and (count is None or (rank is None and info.counts_processes)):
+            source, count = launcher, info.count
+        rank = info.rank if rank is None else rank
+    if rank is None:
+        rank = torchrun.node_rank
     if count is None:
         count = written
     if rank is None and count == 1:
         rank = 0
     if rank is None and is_batch_script(environ):
-        raise InputError("this is the batch script's own shell; start gate on every node with: srun preflight gate")
+        raise InputError(
+            "this is the shell of the batch script or of salloc; start gate on every node with: srun preflight gate"
+        )
     if rank is None:
         raise InputError("no launcher's variables, such as RANK and WORLD_SIZE, are set; give --node-rank and --nnodes")
     if count is None:
@@ -89,8 +94,8 @@ def with_master(options: Options, environ: Environ, hostname: str, place: Place)
     address, port = options.master_addr or _agreed(environ, "MASTER_ADDR"), options.master_port
     if port is None and (text := _agreed(environ, "MASTER_PORT")):
         port = whole_number("MASTER_PORT", text)
-    if not address and (told := next(_with_masters(environ, hostname), None)):
-        address, port = told.master_addr, port or told.master_port
+    if not address and (info := next(_with_masters(environ, hostname), None)):
+        address, port = info.master_addr, port or info.master_port
     if not address and place.count > 1:
         raise InputError("the launcher names no master; give --master-addr with the name or address of rank 0's node")
     return replace(options, master_addr=address, master_port=port)

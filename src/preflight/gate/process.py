@@ -1,4 +1,4 @@
-"""One process of `preflight gate`, from finding its place to becoming COMMAND."""
+"""One process of `preflight gate`, from finding its place in the job to starting COMMAND."""
 
 from __future__ import annotations
 
@@ -17,15 +17,18 @@ import msgspec
 
 from preflight.errors import InputError
 from preflight.gate import messages as wire
+from preflight.gate.identity import identity_of
+from preflight.gate.launchers import job_ids
 from preflight.gate.local_agent import FILE_LIMIT
 from preflight.gate.member import Setup
 from preflight.gate.place import find_place, with_master
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.options import Options
+from preflight.redaction import redact
 from preflight.version import __version__
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
-_TELLING_SECONDS = 5.0
+_BAD_INPUT_JOIN_SECONDS = 5.0
 _TERMINATION_LOG, _SAGEMAKER_FAILURE = Path("/dev/termination-log"), Path("/opt/ml/output/failure")
 _TERMINATION_LOG_BYTES = 4096
 
@@ -45,7 +48,13 @@ def _machine() -> str:
 
 
 def set_up(
-    options: Options, command: Sequence[str], torchrun: Torchrun, rank: int | None, count: int | None, seconds: float
+    options: Options,
+    command: Sequence[str],
+    torchrun: Torchrun,
+    rank: int | None,
+    count: int | None,
+    seconds: float,
+    job_id: str | None,
 ) -> Setup:
     """Find this process's place and master. `seconds` is the time to join. Raises InputError."""
     hostname = os.uname().nodename
@@ -54,11 +63,13 @@ def set_up(
     program = shutil.which(command[0]) if command else None
     if program and not options.python:
         options = replace(options, python=interpreter_of(os.path.abspath(program)))
+    job = identity_of(job_ids(os.environ, hostname, place.count), job_id, options.port)
     process = wire.Process(
         rank=place.rank,
         count=place.count,
         hostname=hostname,
         version=__version__,
+        job=job,
         machine=_machine(),
         has_command=bool(command),
         runs_torchrun=torchrun.in_command,
@@ -69,14 +80,14 @@ def set_up(
         is_host=torchrun.is_host,
         visible_gpus={name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ},
     )
-    setup = Setup(options, process, os.environ.get("PREFLIGHT_TOKEN", ""), time.monotonic() + seconds)
+    setup = Setup(options, process, job, os.environ.get("PREFLIGHT_TOKEN", ""), time.monotonic() + seconds)
     return with_problem(setup, f"no such command: {command[0]}") if command and not program else setup
 
 
 def with_problem(setup: Setup, problem: str) -> Setup:
     """Return the set-up of a process that has bad input, and joins only so that the others need not wait for it."""
-    process = msgspec.structs.replace(setup.process, problem=problem)
-    return replace(setup, process=process, deadline=min(setup.deadline, time.monotonic() + _TELLING_SECONDS))
+    process = msgspec.structs.replace(setup.process, problem=redact(problem))
+    return replace(setup, process=process, deadline=min(setup.deadline, time.monotonic() + _BAD_INPUT_JOIN_SECONDS))
 
 
 def leave_cause(text: str) -> None:
@@ -84,7 +95,7 @@ def leave_cause(text: str) -> None:
     for path, exists in ((_TERMINATION_LOG, _TERMINATION_LOG), (_SAGEMAKER_FAILURE, _SAGEMAKER_FAILURE.parent)):
         with suppress(OSError):
             if exists.exists():
-                path.write_bytes(text.encode(errors="replace")[:_TERMINATION_LOG_BYTES])
+                path.write_bytes(redact(text).encode(errors="replace")[:_TERMINATION_LOG_BYTES])
 
 
 def exec_command(command: Sequence[str], setup: Setup, torchrun: Torchrun, settings: wire.Prepare) -> NoReturn:
@@ -92,7 +103,7 @@ def exec_command(command: Sequence[str], setup: Setup, torchrun: Torchrun, setti
     env = {name: value for name, value in os.environ.items() if name not in settings.unset} | settings.env
     if "MASTER_ADDR" in settings.env:
         for name, value in torchrun.variables(setup.options, env, setup.process.rank, setup.process.count).items():
-            # A script may start a torchrun of its own kind, so it only gets new values for the variables that it had.
+            # If COMMAND is not torchrun, update only the PET_* variables that are already set.
             is_elastic = name == "PET_NNODES" and ":" in env.get(name, "")
             if (torchrun.in_command or name in env) and not is_elastic:
                 env[name] = value

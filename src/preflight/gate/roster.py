@@ -17,7 +17,7 @@ from preflight.gate.server import Link, Server
 from preflight.text import one_line
 
 _TWIN_SECONDS = 5.0  # a live process that is wrongly taken for dead connects again, so this may be short
-_TELLING_SECONDS = 30.0
+_LATE_ARRIVAL_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -77,18 +77,20 @@ class Roster:
     async def gather(self) -> list[Node]:
         """Wait until every process is there, or the deadline has passed. Raises InputError."""
         count = self._setup.process.count
+        deadline = self._setup.deadline if self._server.ports else 0  # with no port, nobody can come
         while len(self._links) < count:
             # However short the time to join is, node 0 does not count itself as missing.
             own_deadline = time.monotonic() + self._setup.options.start_timeout
-            link = await self._next_arrival(self._setup.deadline if 0 in self._links else own_deadline)
+            link = await self._next_arrival(deadline if 0 in self._links else own_deadline)
             if link:
                 await self._admit(link)
-            if not link or (len(self._links) == count and time.monotonic() < self._setup.deadline):
-                await self._forget_the_departed()
+            if not link or (len(self._links) == count and time.monotonic() < deadline):
+                await self._call_roll(list(self._links.values()))
             if not link:
                 break
         while not self._server.arrivals.empty():
             await self._admit(self._server.arrivals.get_nowait())
+        await self._call_roll([link for link in self._links.values() if link.addresses is None])
         return self._nodes()
 
     async def _admit(self, link: Link) -> None:
@@ -108,15 +110,14 @@ class Roster:
         links = [*self._links.values(), latest]
         for link in links:
             link.send(wire.BadInput(problem))
-        deadline = min(self._setup.deadline, time.monotonic() + _TELLING_SECONDS)
+        deadline = min(self._setup.deadline, time.monotonic() + _LATE_ARRIVAL_SECONDS)
         for _ in range(self._setup.process.count - len(links)):
             if late := await self._next_arrival(deadline):
                 late.send(wire.BadInput(problem))
         raise InputError(problem)
 
-    async def _forget_the_departed(self) -> None:
-        """A process that died while it waited may still come back."""
-        links = list(self._links.values())
+    async def _call_roll(self, links: list[Link]) -> None:
+        """Learn the addresses of these processes, and free the ranks of those that died, which may come back."""
         timeout = self._setup.options.agent_timeout
         objections = await asyncio.gather(*(link.ask(wire.RollCall(), timeout) for link in links))
         for link, objection in zip(links, objections, strict=True):
@@ -144,9 +145,11 @@ class Roster:
     def _absence(self, rank: int) -> str:
         if rank in self._departed:
             return self._departed[rank]
-        if self._server.wrong_tokens:
-            return "it did not join, and node 0 turned away a process that had another PREFLIGHT_TOKEN"
-        return f"it did not connect to port {self._setup.options.port} of node 0"
+        if self._server.turned_away:
+            return f"it did not join, and node 0 turned away a process that had {self._server.turned_away}"
+        if not self._server.ports:
+            return "node 0 found the master port and its spare ports taken"
+        return f"it did not connect to port {' or '.join(map(str, self._server.ports))} of node 0"
 
 
 def absent_names(present: Collection[list[int]], count: int) -> Mapping[int, str]:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from preflight.causes import access
 from preflight.errors import InputError
 from preflight.gate import messages as wire
+from preflight.gate.identity import JobIdentity
 from preflight.model.observations import Loss
 from preflight.transport.pipe import MAX_MESSAGE_BYTES, NodeLost
 
@@ -33,6 +34,7 @@ class Link(asyncio.Protocol):
         self.reader = asyncio.StreamReader(MAX_MESSAGE_BYTES)
         self.peer_address = ""
         self.reached_node_zero_at = ""
+        self.addresses: list[str] | None = None  # known after a roll call
         self.greeting, self._on_hello = greeting, on_hello
         self.gone = asyncio.Event()
         self.is_admitted = False
@@ -68,7 +70,8 @@ class Link(asyncio.Protocol):
             case wire.Hello() as hello if not hasattr(self, "process"):
                 self.process, self.reached_node_zero_at = hello.process, hello.reached_at
                 self._on_hello(self, hello)
-            case wire.Present(refusal) if self.is_admitted:
+            case wire.Present(refusal, addresses) if self.is_admitted:
+                self.addresses = addresses or self.addresses or []
                 self._resolve(refusal)
             case wire.AgentStarted() if self.is_admitted:
                 self._agent_known.set()
@@ -149,30 +152,41 @@ def _room_for_strangers(processes: int) -> int:
 
 
 class Server:
-    """Admits the processes that speak the protocol and know the token, and keeps them told that node 0 is alive."""
+    """Admits the processes of this job that know the token, and sends them heartbeats."""
 
-    def __init__(self, token: str) -> None:
+    def __init__(self, token: str, job: JobIdentity) -> None:
         self.identity = wire.new_nonce()
         self.arrivals: asyncio.Queue[Link] = asyncio.Queue()
-        self.wrong_tokens = 0
-        self._token = token
+        self.turned_away = ""  # what was wrong with the last process that was
+        self.ports: list[int] = []  # on which it listens
+        self._token, self._job = token, job
         self._strangers: dict[Link, None] = {}  # oldest first
         self._admitted: list[Link] = []
-        self._accepting: asyncio.Task[None] | None = None
-        self._listener: socket.socket | None = None
+        self._listeners: dict[socket.socket, asyncio.Task[None]] = {}
         self._beating = asyncio.create_task(self._beat())
 
-    def listen(self, port: int, processes: int) -> None:
-        """Listen on every address, as TCPStore does. Raises OSError."""
+    def listen(self, processes: int) -> None:
+        """Listen on the master port or, where that cannot be had, on those of the job's spare ports that can."""
         room = _room_for_strangers(processes)
+        if not self._listen_on(self._job.port, room):
+            for port in self._job.spare_ports:
+                self._listen_on(port, room)
+
+    def _listen_on(self, port: int, room: int) -> bool:
+        """Listen on every address, as TCPStore does."""
         dual = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if dual else socket.AF_INET
-        self._listener = socket.create_server(("", port), family=family, backlog=_BACKLOG, dualstack_ipv6=dual)
+        try:
+            listener = socket.create_server(("", port), family=family, backlog=_BACKLOG, dualstack_ipv6=dual)
+        except OSError:
+            return False
         # Connections inherit this and end with a reset, so none stays in TIME_WAIT on the job's port.
-        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SEGMENT_BYTES)
-        self._listener.setblocking(False)
-        self._accepting = asyncio.create_task(self._accept(self._listener, room))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SEGMENT_BYTES)
+        listener.setblocking(False)
+        self._listeners[listener] = asyncio.create_task(self._accept(listener, room))
+        self.ports.append(port)
+        return True
 
     async def _accept(self, listener: socket.socket, room: int) -> None:
         while True:
@@ -187,7 +201,7 @@ class Server:
 
     async def adopt(self, connection: socket.socket) -> None:
         """Greet a connected socket."""
-        link = Link(wire.Greeting(self.identity, wire.new_nonce()), self._on_hello)
+        link = Link(wire.Greeting(self.identity, wire.new_nonce(), self._job), self._on_hello)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: link, connection)
         if not link.is_admitted:
             self._strangers[link] = None
@@ -197,9 +211,12 @@ class Server:
         link.drop()
 
     def _on_hello(self, link: Link, hello: wire.Hello) -> None:
-        if not wire.is_signed(self._token, hello, link.greeting, hello.nonce):
-            self.wrong_tokens += 1
-            link.send(wire.WrongToken())
+        is_of_this_job = self._job.matches(hello.process.job)
+        if not (is_of_this_job and wire.is_signed(self._token, hello, link.greeting, hello.nonce)):
+            self.turned_away = (
+                "another PREFLIGHT_TOKEN" if is_of_this_job else f"{hello.process.job or 'an older release'}"
+            )
+            link.send(wire.TurnedAway())
             return
         self._strangers.pop(link, None)
         link.is_admitted = True
@@ -214,15 +231,17 @@ class Server:
             self.send_to_all(wire.Heartbeat())
 
     def send_to_all(self, message: wire.Message) -> None:
+        line = wire.encode(message)
         for link in self._admitted:
-            link.send(message)
+            link.write(line)
 
     async def stop_listening(self) -> None:
         """Free the port, so that the master check can try it as the job will."""
-        if self._accepting and self._listener:
-            self._accepting.cancel()
-            await asyncio.wait([self._accepting])
-            self._listener.close()
+        while self._listeners:
+            listener, accepting = self._listeners.popitem()
+            accepting.cancel()
+            await asyncio.wait([accepting])
+            listener.close()
         for link in list(self._strangers):
             self._turn_away(link)
 

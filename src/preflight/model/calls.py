@@ -9,7 +9,7 @@ A call's name is `module.function` in the agent, and its arguments are that func
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
@@ -31,6 +31,9 @@ from preflight.options import Options
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# Each reads a call's arguments, and its reply, as JSON has them, and gives addresses with their ports.
+Connects = Callable[[Mapping[str, Any]], Iterable[tuple[str, int]]]
+Listens = Callable[[Mapping[str, Any], Any], Iterable[tuple[str, int]]]
 
 
 class Subject(NamedTuple):
@@ -65,6 +68,8 @@ class Call(Generic[P, T]):
     subject: Subject
     gate: bool  # whether node 0 may ask it of another node
     one_each: str | None  # the argument that has as many items as the reply must
+    connects: Connects | None  # where it makes the node connect, which `gate` limits
+    listens: Listens | None  # what it makes the node listen on, where "" is every address
     request: Callable[Concatenate[Callee, P], Request]
 
     def __call__(self, agent: Callee, /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
@@ -75,12 +80,19 @@ CALLS: dict[str, Call[Any, Any]] = {}
 
 
 def _call(
-    name: str, reply: type[T], subject: Subject, *, gate: bool, one_each: str | None = None
+    name: str,
+    reply: type[T],
+    subject: Subject,
+    *,
+    gate: bool,
+    one_each: str | None = None,
+    connects: Connects | None = None,
+    listens: Listens | None = None,
 ) -> Callable[[Callable[Concatenate[Callee, P], Request]], Call[P, T]]:
     """Declare a call. The decorated function makes its request."""
 
     def declare(request: Callable[Concatenate[Callee, P], Request]) -> Call[P, T]:
-        call = CALLS[name] = Call(name, reply, subject, gate, one_each, request)
+        call = CALLS[name] = Call(name, reply, subject, gate, one_each, connects, listens, request)
         return call
 
     return declare
@@ -151,25 +163,53 @@ def gpu_health(agent: Callee, nvidia: bool) -> Request:
 # The network
 
 
-@_call("listener.listen", list[PortOrErrno], _SOCKETS, gate=True, one_each="addresses")
+@_call(
+    "listener.listen",
+    list[PortOrErrno],
+    _SOCKETS,
+    gate=True,
+    one_each="addresses",
+    listens=lambda given, ports: [(ip, port) for (ip, _), port in zip(given["addresses"], ports, strict=True)],
+)
 def listen(agent: Callee, endpoints: list[Endpoint]) -> Request:
     """Listen on each endpoint. Gives its port, or the negated errno where it cannot be bound."""
     return Request(addresses=[(e.ip, e.scope) for e in endpoints], token=agent.token, node=agent.index)
 
 
-@_call("prober.probe", list[Probe], _SOCKETS, gate=True, one_each="targets")
+@_call(
+    "prober.probe",
+    list[Probe],
+    _SOCKETS,
+    gate=True,
+    one_each="targets",
+    connects=lambda given: [(ip, port) for ip, _, port, *_ in given["targets"]],
+)
 def probe(agent: Callee, targets: list[Target]) -> Request:
     timeout = agent.options.probe_timeout
     return Request(timeout * 4 + len(targets) / 4, targets=targets, token=agent.token, timeout=timeout)
 
 
-@_call("ports.hold", list[list[Port]], _PORTS, gate=True, one_each="requests")
+@_call(
+    "ports.hold",
+    list[list[Port]],
+    _PORTS,
+    gate=True,
+    one_each="requests",
+    listens=lambda given, held: [(ip, p) for (ip, *_), own in zip(given["requests"], held, strict=True) for p in own],
+)
 def hold_ports(_: Callee, requests: list[HoldRequest]) -> Request:
     """Listen on ports of a range. Gives those that were free."""
     return Request(requests=requests)
 
 
-@_call("ports.scan", list[ScanAnswer], _PORTS, gate=True, one_each="requests")
+@_call(
+    "ports.scan",
+    list[ScanAnswer],
+    _PORTS,
+    gate=True,
+    one_each="requests",
+    connects=lambda given: [(ip, port) for ip, _, ports, *_ in given["requests"] for port in ports],
+)
 def scan_ports(agent: Callee, requests: list[ScanRequest], timeout: float) -> Request:
     """Connect to ports that another agent holds."""
     patience = agent.options.probe_timeout
@@ -186,7 +226,13 @@ def inspect_routes(_: Callee, paths: list[tuple[str, str]]) -> Request:
     return Request(paths=paths)
 
 
-@_call("transfer.measure", Throughput, Subject("throughput", "out"), gate=True)
+@_call(
+    "transfer.measure",
+    Throughput,
+    Subject("throughput", "out"),
+    gate=True,
+    connects=lambda given: [(given["target"][0], given["target"][2])],
+)
 def measure(agent: Callee, target: Target, seconds: float) -> Request:
     """Send to a listener for `seconds`."""
     options = agent.options
@@ -233,7 +279,7 @@ def resolve(agent: Callee, names: list[str]) -> Request:
     return Request(timeout, names=names, timeout=timeout, with_fqdn=agent.options.rendezvous == "c10d")
 
 
-@_call("listener.hold_master", Binding, _MASTER, gate=True)
+@_call("listener.hold_master", Binding, _MASTER, gate=True, listens=lambda _, bound: [("", bound.get("port", 0))])
 def hold_master(agent: Callee, port: int) -> Request:
     """Listen on the master port as TCPStore would, once any other run has let go of it."""
     timeout = agent.options.start_timeout
@@ -243,7 +289,7 @@ def hold_master(agent: Callee, port: int) -> Request:
 release_master = _bare_call("listener.release_master", _NOTHING, _MASTER, gate=True)
 
 
-@_call("ports.keep_connections", Capacity, _MASTER, gate=True)
+@_call("ports.keep_connections", Capacity, _MASTER, gate=True, connects=lambda given: [(given["ip"], given["port"])])
 def keep_connections(agent: Callee, target: Target, count: int) -> Request:
     """Open connections to a listener, and keep them until `release_ports`."""
     timeout = agent.options.probe_timeout
@@ -281,11 +327,20 @@ def load_torch(agent: Callee) -> Request:
     return Request(agent.options.import_timeout, timeout=agent.options.import_timeout)
 
 
-# Gives a free port for the store of a collective.
-reserve_port = _bare_call("listener.reserve_port", Port, _COLLECTIVE, gate=True)
+@_call("listener.reserve_port", Port, _COLLECTIVE, gate=True, listens=lambda _, port: [("", port)])
+def reserve_port(_: Callee) -> Request:
+    """Find a free port for the store of a collective."""
+    return Request()
 
 
-@_call("collective.run", list[TaskResult], _COLLECTIVE, gate=True, one_each="tasks")
+@_call(
+    "collective.run",
+    list[TaskResult],
+    _COLLECTIVE,
+    gate=True,
+    one_each="tasks",
+    connects=lambda given: [task["store"] for task in given["tasks"] if "store" in task],
+)
 def run_tasks(_: Callee, tasks: Sequence[object], seconds: float, related: bool) -> Request:
     """Run each task in a fresh fork of the torch process. Related tasks stop soon after one of them fails."""
     return Request(seconds, tasks=tasks, timeout=seconds, related=related)

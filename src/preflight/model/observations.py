@@ -8,6 +8,7 @@ from preflight.causes import Cause, Column
 from preflight.model.collective import Attempt, Product
 from preflight.model.counters import EarlierSweep, Reading
 from preflight.model.frameworks import Needs
+from preflight.model.gate import GateEvent
 from preflight.model.network import Endpoint, Probe
 from preflight.model.node import NodeInfo
 from preflight.model.ports import PortScan
@@ -44,7 +45,6 @@ class Gap:
     subject: str  # as in "the GPUs"
     column: Column
     error: str
-    cause: Cause | None = None  # where it is no bug in preflight
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Observations:
     nodes: dict[str, NodeInfo] = field(default_factory=dict)  # only those that are still there
     lost: dict[str, Loss] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
+    gate: list[GateEvent] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)  # entry -> the earlier entry for the same node
     mesh: dict[Endpoint, dict[str, Probe]] = field(default_factory=dict)  # by target, then by source
     sampled: bool = False

@@ -1,5 +1,5 @@
 """The job's frameworks, software and settings."""
 
-from preflight.causes.job import frameworks, settings, software
+from preflight.causes.job import frameworks, gate, settings, software
 
-PARTS = (frameworks, software, settings)
+PARTS = (frameworks, software, settings, gate)
