@@ -36,7 +36,8 @@ def fake_torchrun(lab):
 def test_each_node_runs_the_command_here_with_its_settings(lab):
     lab.cluster(2)
     lab.nodes["n2"].nics = [Nic("enp1s0", "10.20.0.2/16", "lan")]
-    script = 'echo $PET_NODE_RANK $GLOO_SOCKET_IFNAME "$OWN" $PWD $(ss -Htln | grep -vc :22); printf end >&2'
+    listeners = "$(ss -Htlnp | grep -v :22 | grep -vc pid=$PPID,)"  # besides sshd's and that of the job's keeper
+    script = f'echo $PET_NODE_RANK $GLOO_SOCKET_IFNAME "$OWN" $PWD {listeners}; printf end >&2'
     outcome = lab.finish(launch(lab.start(), script, "--env", "OWN=a  b", "--master-addr", "n2"))
     assert outcome.status == 0, outcome.stderr
     assert sorted(outcome.stdout.splitlines()[-2:]) == [
@@ -49,7 +50,8 @@ def test_each_node_runs_the_command_here_with_its_settings(lab):
 def test_nothing_starts_where_a_node_fails_or_lacks_the_command(lab):
     lab.cluster(3).start()
     outcome = lab.preflight("--", "no-such-program")
-    assert (outcome.status, outcome.stderr) == (2, "preflight: no such command on n[1-3]: no-such-program\n")
+    assert outcome.status == 2 and outcome.stderr.startswith("preflight: no such command on n[1-3]: no-such-program.")
+    assert "/usr/bin" in outcome.stderr and "--python" in outcome.stderr
     lab.firewall("n3", "meta l4proto tcp reject with tcp reset")
     outcome = lab.preflight("--", "touch", "started")
     assert (outcome.status, outcome.alarms) == (1, [("link.blocked", "n3")])
@@ -73,16 +75,7 @@ def test_the_job_ends_with_preflight(lab, number):
     await_lines(running, "running", 2)
     psutil.Process(running.pid).children()[0].send_signal(number)
     assert lab.finish(running).status == (130 if number == signal.SIGINT else -number)
-    assert not lab.leftovers()
-
-
-def test_a_job_that_ignores_sigterm_is_killed_when_a_node_is_lost(lab):
-    running = launch(lab.cluster(2).start(), f"trap '' TERM; {LINGER}")
-    await_lines(running, "running", 2)
-    min(lab.processes("n2"), key=lambda process: len(process.parents())).kill()
-    outcome = lab.finish(running)
-    assert outcome.status == 1 and "n2 was lost" in outcome.stderr
-    assert not lab.leftovers()
+    assert not lab.leftovers(15)
 
 
 def test_output_that_nobody_reads_holds_the_job_up_and_is_not_lost(lab):

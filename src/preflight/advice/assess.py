@@ -18,6 +18,7 @@ from preflight.checks.fault import SYSTEM_ERROR, Fault
 from preflight.checks.incomplete import gap_faults, unprobed_faults
 from preflight.checks.job.frameworks import framework_faults
 from preflight.checks.job.needs import missing_faults
+from preflight.checks.job.outcome import outcome_faults
 from preflight.checks.network.counters import with_counter_faults
 from preflight.checks.network.gloo import gloo_faults
 from preflight.checks.network.interfaces import broken_endpoints, network_faults
@@ -219,6 +220,10 @@ def assess(observations: Observations) -> Assessment:
     # These depend on which nodes are usable, and rule none out.
     master = working_trial(observations, usable)
     faults += [*rendezvous_faults(view, master), *skipped_faults(view, usable, faults)]
+    if observations.job:  # last, since the checks before the job stand as they were made
+        faults += outcome_faults(observations.job)
+        left_out = _ruled_out(faults)
+        usable = [node for node in usable if node not in left_out]
     together = set(usable)
     faults = _without_symptoms([fault.as_warning() if _is_settled(fault, together) else fault for fault in faults])
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 PACKAGE = "preflight_agent"
 READY = "preflight-agent-ready"
 TOO_OLD = "preflight-agent-too-old"
-# With no word from the login node for this long, the cable is taken to be cut.
+# Exit after this long with no message from the login node. A running job has timeouts of its own.
 ABANDONED_SECONDS = 45
 
 # Any Python can parse this, so that an old one can say what it is.

@@ -39,6 +39,16 @@ class Channel:
     def send(self, message: object) -> None:
         self.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
 
+    def give_up(self) -> tuple[int, int]:
+        """Return the descriptors, between two messages. Any later write fails."""
+        with self._writing:
+            descriptors, self.outgoing = (self.incoming, self.outgoing), -1
+        return descriptors
+
+    def close(self) -> None:
+        for descriptor in self.give_up():
+            os.close(descriptor)
+
     @property
     def has_line(self) -> bool:
         return b"\n" in self._buffer

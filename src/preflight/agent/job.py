@@ -1,26 +1,25 @@
-"""Start COMMAND for `preflight run`, and hand its output over as fast as the login node asks for it."""
+"""Make ready for COMMAND, start its keeper, and hand the connection from the login node over to that."""
 
 from __future__ import annotations
 
-import base64
-import fcntl
+import array
 import os
-import select
 import shutil
+import signal
+import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
-from . import boot, cleanup, listener
+from . import boot, cleanup, listener, processes
 from .channel import Channel
 from .host import INHERITED_FILE_LIMIT
 
-_GATHERING_SECONDS = 0.005
-_SET_PIPE_SIZE, _PIPE_BYTES = 1031, 1 << 20
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
 
 _keeper: subprocess.Popen[bytes] | None = None
-_streams: dict[int, str] = {}  # the descriptors that can still bring output, with their names
 
 
 def _path() -> str:
@@ -36,60 +35,52 @@ def prepare(program: str, folder: str) -> dict[str, object]:
     with suppress(OSError):
         os.chdir(folder)
         entered = True
-    return {"found": bool(shutil.which(program, path=_path())), "entered": entered}
+    return {
+        "found": bool(shutil.which(program, path=_path())),
+        "entered": entered,
+        "path": _path(),
+        "slurm_step": os.environ.get("SLURM_STEP_ID", ""),
+        "slurm_node": os.environ.get("SLURMD_NODENAME", os.uname().nodename),
+    }
 
 
-def start(command: list[str], env: dict[str, str], unset: list[str]) -> None:
-    """Free all that the checks still hold, and start the job under a keeper that outlives this agent."""
+def start_keeper(name: str, token: str, node: int) -> Any:
+    """Free all that the checks still hold, and start the keeper. Return the port on which it answers other nodes."""
     global _keeper
     cleanup.run()
     listener.close_all()
-    inherited = {name: value for name, value in os.environ.items() if name not in unset}
+    processes.adopt_orphans()
     # Through a pipe, Python would hold its output back.
-    env = {"PYTHONUNBUFFERED": "1", **inherited, "PATH": _path(), "PWD": os.getcwd(), **env}
+    env = {"PYTHONUNBUFFERED": "1", **os.environ, "PATH": _path(), "PWD": os.getcwd()}
     pipe = subprocess.PIPE
     arguments = [sys.executable, "-S", *boot.python_arguments("keeper")]
-    _keeper = subprocess.Popen(arguments, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
-    assert _keeper.stdin and _keeper.stdout and _keeper.stderr
+    _keeper = subprocess.Popen(arguments, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
+    assert _keeper.stdin and _keeper.stdout
     channel = Channel(_keeper.stdout.fileno(), _keeper.stdin.fileno())
     while channel.read_line(boot.ABANDONED_SECONDS) != boot.READY.encode():
         pass
     channel.write(boot.packed_sources())
-    channel.send({"command": command, "env": env, "file_limit": INHERITED_FILE_LIMIT})
-    _streams.update({_keeper.stdout.fileno(): "stdout", _keeper.stderr.fileno(): "stderr"})
-    for descriptor in _streams:
-        with suppress(OSError):  # so that the job can go on writing while its last output travels
-            fcntl.fcntl(descriptor, _SET_PIPE_SIZE, _PIPE_BYTES)
+    channel.send({"name": name, "token": token, "node": node, "env": env, "file_limit": INHERITED_FILE_LIMIT})
+    return channel.receive(boot.ABANDONED_SECONDS)
 
 
-def read(most: int, timeout: float) -> dict[str, object]:
-    """Return about `most` bytes of output at most, and the job's status once it has ended and nothing is left."""
-    assert _keeper
-    found = {"stdout": bytearray(), "stderr": bytearray()}
-    ended = _keeper.poll() is not None
-    deadline = time.monotonic() + timeout
-    while _streams and sum(map(len, found.values())) < most:
-        poll = select.poll()
-        for descriptor in _streams:
-            poll.register(descriptor, select.POLLIN)
-        ready = poll.poll(max(0, deadline - time.monotonic()) * 1000)
-        if not ready:
-            break
-        deadline = min(deadline, time.monotonic() + _GATHERING_SECONDS)
-        for descriptor, _ in ready:
-            data = os.read(descriptor, most)
-            found[_streams[descriptor]] += data
-            if not data:
-                del _streams[descriptor]
-    if not _streams:
-        with suppress(subprocess.TimeoutExpired):
-            _keeper.wait(timeout)
-    is_over = not _streams or (ended and not any(found.values()))
-    output = {name: base64.b64encode(data).decode() for name, data in found.items()}
-    return {**output, "status": _keeper.returncode if is_over else None}
+def attach(channel: Channel, request_id: int, name: str, stop_timeout: float) -> NoReturn:
+    """Give the keeper this agent's connection, and exit when it has no more use for it. Raises OSError.
 
-
-def end() -> None:
-    """Have the keeper end the job."""
-    if _keeper and _keeper.stdin:
-        _keeper.stdin.close()
+    The agent must stay until then, since srun and container runtimes take its exit for the end of the task.
+    """
+    with socket.socket(socket.AF_UNIX) as keeper:
+        keeper.connect(f"\0{name}")
+        if processes.user_of_peer(keeper) != os.geteuid():
+            raise PermissionError("another user's process has the keeper's name")
+        for number in processes.SCHEDULER_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        descriptors = array.array("i", channel.give_up())
+        with suppress(OSError):
+            keeper.sendmsg([b"%d" % request_id], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)])
+            keeper.recv(1)
+    with suppress(subprocess.TimeoutExpired):
+        if _keeper and _keeper.wait(0.5):  # it was killed, and the job is now below this process
+            os.close(descriptors[1])
+            processes.end_descendants(stop_timeout)
+    os._exit(0)

@@ -111,7 +111,7 @@ def listen(addresses: list[tuple[str, int]], token: str, node: int) -> list[int]
     return ports
 
 
-def _bind_like_tcpstore(port: int) -> socket.socket:
+def bind_like_tcpstore(port: int) -> socket.socket:
     try:
         server = socket.socket(socket.AF_INET6)
         server.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -160,7 +160,7 @@ def hold_master(port: int, token: str, node: int, timeout: float) -> dict[str, o
     if port:
         _take_turn(port, timeout)
     try:
-        server = _bind_like_tcpstore(port)
+        server = bind_like_tcpstore(port)
         _master.append(server)
         server.listen(_BACKLOG)
     except OSError as error:
@@ -189,5 +189,5 @@ def close_all() -> None:
 
 def reserve_port() -> int:
     """Return a port for a collective's store. While it is bound and not listening, only TCPStore will take it."""
-    _held.append(_bind_like_tcpstore(0))
+    _held.append(bind_like_tcpstore(0))
     return int(_held[-1].getsockname()[1])

@@ -14,6 +14,7 @@ from .channel import Channel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
 BEAT_SECONDS = 2.0
@@ -52,9 +53,10 @@ def _function(call: str) -> Any:
     return function
 
 
-def _answer(channel: Channel, request: dict[str, Any]) -> None:
+def answer(channel: Channel, request: dict[str, Any], find: Callable[[str], Any]) -> None:
+    """Call the function that `find` gives for a request, and send its result or its error."""
     try:
-        result = _function(request["call"])(**request["arguments"])
+        result = find(request["call"])(**request["arguments"])
         reply = {"id": request["id"], "result": result}
     except Exception as error:
         reply = {"id": request["id"], "error": f"{type(error).__name__}: {error}"}
@@ -80,7 +82,10 @@ def main() -> None:
     try:
         while True:
             request = channel.receive(ABANDONED_SECONDS)
-            if request:
-                threading.Thread(target=_answer, args=(channel, request), daemon=True).start()
+            if request.get("call") == "job.attach":  # in this thread, which must read no further
+                request["arguments"].update(channel=channel, request_id=request["id"])
+                answer(channel, request, _function)
+            elif request:
+                threading.Thread(target=answer, args=(channel, request, _function), daemon=True).start()
     finally:
         _leave()

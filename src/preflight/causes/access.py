@@ -107,6 +107,12 @@ SRUN_FAILED = Cause(
     Fix(f"Correct the error that srun printed, {_OR_LEAVE_OUT} To use SSH in place of srun, give --transport openssh."),
     job_error=_OTHERS_WAIT,
 )
+DISCONNECTED_FROM_JOB = Cause(
+    SSH_UNREACHABLE,
+    "This machine was out of touch with the job for longer than --disconnect-timeout.",
+    "retry",
+    Fix("Start the job from a machine that stays connected, or raise --disconnect-timeout."),
+)
 JOB_SSH_FAILED = Cause(
     SSH_UNREACHABLE,
     "The job's launcher cannot start its processes on a node over SSH.",
@@ -275,6 +281,21 @@ PROCESS_ENDED = Cause(
     hides=("check.incomplete",),
 )
 NODE_ZERO_LOST = Cause(AGENT_LOST, "Node 0 died or froze during the checks.", "retry", Fix("Read node 0's log."))
+DOWN_IN_JOB = Cause(
+    AGENT_LOST,
+    "{This node|These nodes} went down, froze or lost the network while the job ran.",
+    "reboot",
+    Fix("Check the power, the cables and the kernel log. Until then, leave {it|them} out with --exclude."),
+    NODE_DIED.fix_at,
+    drains=True,
+)
+KILLED_IN_JOB = Cause(
+    AGENT_LOST,
+    "Something killed the job on {this node|these nodes}, together with preflight's process there.",
+    "retry",
+    Fix("Look for the scheduler, the kernel's out-of-memory killer, or a clean-up of processes at logout."),
+    NODE_DIED.fix_at,
+)
 
 HOSTS_DUPLICATE = Code(
     "hosts.duplicate",

@@ -109,3 +109,9 @@ LOG_INCONCLUSIVE = Code(
     job_error="The line that the finding quotes, such as `unhandled system error`, `Connection closed by remote "
     "peer` or `exitcode: -9`. After a hang, the log simply ends.",
 )
+COMMAND_FAILED = Cause(
+    LOG_INCONCLUSIVE,
+    "COMMAND failed, and its output shows no fault of the cluster.",
+    "none",
+    Fix("Read that node's output above for the program's own error."),
+)

@@ -17,6 +17,7 @@ from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, RUNNING_JOB, STRI
 from preflight.cli.output import say as say
 from preflight.errors import INTERRUPTED, InputError
 from preflight.options import Options
+from preflight.redaction import redacted
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -107,22 +108,27 @@ def _check_and_show(format_name: str, strict: bool, **flags: Any) -> int:
     return INTERRUPTED if report.interrupted else int(fails(report, strict))
 
 
-def _status_after(ending: Ending) -> int:
-    """Say how a launch ended, and return the exit status."""
+def _status_after(ending: Ending, inputs: _Inputs) -> int:
+    """Save what the job has shown, say how the launch ended, and return the exit status."""
     from preflight.launch.start import NOT_STARTED
+    from preflight.render.job_failure import render_job_failure
 
+    if ending.report:
+        try:
+            inputs.files.save(ending.report, inputs.hosts.hosts)
+        except InputError as error:  # the exit status stays the job's
+            say(str(error))
+        output.print_text(render_job_failure(redacted(list(ending.findings))), sys.stderr)
+    say(*ending.remarks)
     if ending.obstacle:
         say(f"{NOT_STARTED}: {ending.obstacle}.")
         return INTERRUPTED if ending.interrupted else 1
     if ending.interrupted:
-        say("The job was stopped on every node.")
+        say("The job was stopped.")
         return INTERRUPTED
     if not ending.failure:
         return 0
-    if explanation := ending.explanation():
-        output.print_text("\n", sys.stderr)
-        output.show(explanation, "text", sys.stderr)
-    say(f"The job failed: {ending.failure.node} {ending.failure.what}. It has been ended on the other nodes.")
+    say(f"The job failed: {ending.failure.node} {ending.failure.what}.")
     return ending.failure.status
 
 
@@ -141,7 +147,7 @@ def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **
         say(*remarks)
 
     launch = Launch(command, inputs.hosts, inputs.options, strict)
-    return _status_after(until_signal(partial(launch.run, progress_display(), present)))
+    return _status_after(until_signal(partial(launch.run, progress_display(), present)), inputs)
 
 
 @click.command(cls=TakesCommand)

@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from preflight.advice.assess import Assessment
+from preflight.checks.view import ClusterView
 from preflight.errors import InputError
-from preflight.explain import read_text
 from preflight.hosts import HostList, brief
 from preflight.launch import start
-from preflight.launch.job import Failure, Job, Start
+from preflight.launch.job import Job
+from preflight.launch.link import Link
+from preflight.launch.slurm_step import step_variables
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.model import calls
-from preflight.model.report import SCHEMA, Report, verdict_of
+from preflight.model.addresses import is_link_local
+from preflight.model.launch import NodeFailure, Peer, Readiness, Start
+from preflight.model.report import Finding, Report
 from preflight.options import Options
-from preflight.report.explanation import findings_in
+from preflight.survey.agent import Agent
 from preflight.survey.cluster import Cluster, Progress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
 from preflight.transport.connector import connector
-from preflight.transport.pipe import in_thread
-from preflight.version import __version__
+from preflight.transport.pipe import Connect, in_thread
 
 _HOST = "{host}"
+_MOST_ADDRESSES = 4
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,38 @@ class Ending:
 
     interrupted: bool
     obstacle: str = ""
-    failure: Failure | None = None
-    output: str = ""  # of a job that failed
+    failure: NodeFailure | None = None  # the one that ended the job
+    remarks: Sequence[str] = ()
+    report: Report | None = None  # the one to save, if more has shown since the checks
+    findings: Sequence[Finding] = ()  # what has
 
-    def explanation(self) -> Report | None:
-        """Return what `explain` reads in the output, if it finds a cause there."""
-        findings = [finding for finding in findings_in(read_text(self.output)) if finding.code != "log.inconclusive"]
-        if verdict_of(findings) != "fail":
-            return None
-        return Report(SCHEMA, "fail", [], findings, None, [], command="explain", version=__version__)
+
+def _no_such_command(program: str, folder: str, lacking: Mapping[str, Readiness]) -> str:
+    node, answer = next(iter(lacking.items()))
+    if os.path.isabs(program):
+        advice = "That file is missing there, or is not executable. Install it at the same path on every node."
+    elif os.sep in program:
+        where = folder if answer.entered else f"the login's folder, since {folder} cannot be entered"
+        advice = f"It was looked for in {where}. Copy it there and make it executable, or give its full path."
+    else:
+        advice = (
+            f"It was looked for in the PATH of {node}, which is {answer.path}. "
+            "Activate the job's environment here first, if the nodes have it at the same path. Otherwise give the "
+            "command's full path, or --python with the job's interpreter, or --remote-prefix 'module load NAME &&'."
+        )
+    return f"no such command on {brief(lacking)}: {program}. {advice}"
+
+
+def _addresses(view: ClusterView, node: str) -> list[str]:
+    """Return the addresses at which the other nodes have reached this one. A job may live on any of them."""
+    endpoints = (e for e in view.topology.endpoints[node] if view.topology.works(e, view.chosen))
+    others = [endpoint.ip for endpoint in endpoints if not is_link_local(endpoint.ip)]
+    return list(dict.fromkeys([view.address_of(node), *others]))[:_MOST_ADDRESSES]
+
+
+def _new_findings(before: Report, after: Report) -> list[Finding]:
+    known = {(finding.code, finding.summary, finding.severity) for finding in before.findings}
+    return [finding for finding in after.findings if (finding.code, finding.summary, finding.severity) not in known]
 
 
 class Launch:
@@ -73,31 +101,58 @@ class Launch:
         own = self._options.local_addr[node]
         return [word.removesuffix(template) + own if word.endswith(template) else word for word in self._command]
 
-    def _starts(self, assessment: Assessment, report: Report) -> dict[str, Start]:
+    def _starts(self, assessment: Assessment, report: Report, readiness: Mapping[str, Readiness]) -> dict[str, Start]:
+        """Return how the job starts on each node, in the order of their ranks."""
         assert report.recommendation
         # Only node rank 0 opens the master port.
         master = assessment.master.plan.node if assessment.master else assessment.usable[0]
         nodes = sorted(assessment.usable, key=lambda node: node != master)
+        of_slurm = step_variables([readiness[node] for node in nodes])
         starts = {}
         for rank, node in enumerate(nodes):
-            env = start.settings_of(report, node)
+            env = of_slurm[rank] | start.settings_of(report, node)
             env |= self._torchrun.variables(self._options, env, rank, len(nodes))
             starts[node] = Start(self._command_on(node), env, report.recommendation.unset)
         return starts
 
-    async def _prepare(self, cluster: Cluster) -> list[str]:
-        """Enter the current folder on the nodes, and return what to say of that. Raises InputError."""
+    async def _prepare(self, cluster: Cluster) -> tuple[dict[str, Readiness], list[str]]:
+        """Enter the current folder on the nodes. Return their answers, and what to say of them. Raises InputError."""
         program, folder = self._command[0], ""
         with suppress(OSError):  # it has been removed
             folder = os.getcwd()
         answers = await cluster.ask_each(
             cluster.observations.nodes, lambda agent: calls.prepare_job(agent, program, folder)
         )
-        if lacking := [node for node, answer in answers.items() if not answer.found]:
-            raise InputError(f"no such command on {brief(lacking)}: {program}")
-        if elsewhere := [node for node, answer in answers.items() if not answer.entered]:
-            return [f"{folder} cannot be entered on {brief(elsewhere)}, so the job runs in the login's folder there."]
-        return []
+        if lacking := {node: answer for node, answer in answers.items() if not answer.found}:
+            raise InputError(_no_such_command(program, folder, lacking))
+        elsewhere = brief(node for node, answer in answers.items() if not answer.entered)
+        remark = f"{folder} cannot be entered on {elsewhere}, so the job runs in the login's folder there."
+        return answers, [remark] if elsewhere else []
+
+    async def _run_job(
+        self, cluster: Cluster, connect: Connect, starts: Mapping[str, Start], stop: asyncio.Event
+    ) -> Job | None:
+        """Give each node a keeper, and run the job. Return None if a node is lost before anything has started."""
+        view, run_id = cluster.assessment.view, secrets.token_hex(8)
+        keepers = {node: f"preflight-job-{run_id}-{rank}" for rank, node in enumerate(starts)}
+
+        async def hand_over(agent: Agent) -> Peer:
+            port = await calls.start_keeper(agent, keepers[agent.node])
+            await calls.attach_job(agent, keepers[agent.node])
+            return Peer(agent.index, _addresses(view, agent.node), port)
+
+        peers = await cluster.ask_each(starts, hand_over)
+        if peers.keys() != starts.keys():
+            return None
+        hosts = {host.name: host for host in self._hosts.hosts}
+        links = {Link(cluster.agents.pop(n), keepers[n], partial(connect, hosts[n])): starts[n] for n in starts}
+        counts = self._torchrun.nnodes
+        job = Job(links, peers, self._options, least_nodes=max(1, counts.start) if counts else len(links))
+        try:
+            await job.run(stop)
+        finally:
+            await asyncio.gather(*(link.close() for link in links))
+        return job
 
     async def run(
         self,
@@ -108,18 +163,25 @@ class Launch:
         """Check, and then run the job. `present` gets the report, and what to say before the job starts."""
         hosts, options, torchrun, stopwatch = self._hosts, self._options, self._torchrun, Stopwatch()
         async with AsyncExitStack() as stack:
-            connect = await stack.enter_async_context(connector(hosts, options))
+            connect = await stack.enter_async_context(connector(hosts, options, for_job=True))
             with display as progress:
                 cluster = await stack.enter_async_context(survey(hosts, options, connect, progress, stop))
-                remarks = [] if stop.is_set() else await self._prepare(cluster)
+                readiness, remarks = ({}, []) if stop.is_set() else await self._prepare(cluster)
             assessment = cluster.assessment
             report = start.without_launch_options(stopwatch.report(assessment))
             obstacle = start.obstacle(assessment, report, self._strict, torchrun.fixed_addr, torchrun.fixed_port)
             await in_thread(partial(present, report, [] if obstacle else [*remarks, *start.announcement(report)]))
-            if not obstacle and (lost := set(assessment.usable) - cluster.agents.keys()):
-                obstacle = f"{brief(lost)} left after the checks (agent.lost)"
             if obstacle or stop.is_set():
                 return Ending(stop.is_set(), obstacle or "the run was stopped")
-            job = Job(dict(cluster.agents))
-            await job.run(self._starts(assessment, report), stop)
-            return Ending(stop.is_set(), failure=job.failure, output=job.output if job.failure else "")
+            job = await self._run_job(cluster, connect, self._starts(assessment, report, readiness), stop)
+        if job and (stop.is_set() or not job.failures):
+            return Ending(stop.is_set(), remarks=job.remarks)
+        cluster.record(job=job and job.outcome)
+        after = start.without_launch_options(stopwatch.report(cluster.assessment))
+        ending = Ending(False, report=after, findings=_new_findings(report, after))
+        if not job:
+            lost = cluster.observations.lost.keys() & assessment.usable
+            return replace(ending, obstacle=f"{brief(lost)} left after the checks")
+        if job.has_failed:
+            return replace(ending, failure=next(iter(job.failures.values())), remarks=job.remarks)
+        return replace(ending, remarks=[*job.remarks, f"The job finished without {brief(job.failures)}."])

@@ -3,120 +3,234 @@
 from __future__ import annotations
 
 import asyncio
-import os
-from collections.abc import Mapping, Sequence
+import random
+import signal
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 
-from preflight.agent.keeper import GRACE_SECONDS
-from preflight.launch.relay import Excerpt, Labeller
+from preflight.hosts import brief
+from preflight.launch.link import Link
+from preflight.launch.part import LEAST_BYTES, MOST_BYTES, Part
+from preflight.launch.screen import Screen
 from preflight.model import calls
-from preflight.survey.agent import Agent
-from preflight.transport.pipe import NodeLost, in_thread
+from preflight.model.launch import JobOutcome, NodeFailure, Peer, Start
+from preflight.options import Options
+from preflight.survey.connection import CallFailed
 
-_STDOUT, _STDERR = 1, 2
-_POLL_SECONDS = 1.0
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _LAST_WORDS_SECONDS = 2.0  # the first node to exit may only be a victim, so the others get to print their errors
-# Shared among the nodes, within the bounds for one node.
-_BYTES_IN_FLIGHT, _BYTES_KEPT = 16 << 20, 32 << 20
-_LEAST_BYTES, _MOST_BYTES = 16 << 10, 1 << 20
+_WAIT_SECONDS = 30.0
+_PARTING_SECONDS = 10  # for a node that is not heard to learn from its peers that the job is being ended
+_WITNESSES = 3
+_BYTES_IN_FLIGHT, _BYTES_KEPT = 16 << 20, 32 << 20  # shared among the nodes
 
 
-@dataclass(frozen=True)
-class Start:
-    """How the job starts on one node."""
-
-    command: Sequence[str]
-    env: Mapping[str, str]
-    unset: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Failure:
-    node: str
-    status: int
-    what: str  # as in "exited with status 3"
-
-
-def _write(descriptor: int, data: bytes) -> None:
-    """Write all of it. The job goes on when its output has nowhere to go."""
-    view = memoryview(data)
-    with suppress(OSError):
-        while view:
-            view = view[os.write(descriptor, view) :]
+def _share(total: int, nodes: int) -> int:
+    return min(MOST_BYTES, max(LEAST_BYTES, total // nodes))
 
 
 class Job:
-    """A node is asked for more output only once the last is written, so a slow screen slows the job and no more."""
-
-    def __init__(self, agents: Mapping[str, Agent]) -> None:
-        self._agents = agents
-        self._chunk = min(_MOST_BYTES, max(_LEAST_BYTES, _BYTES_IN_FLIGHT // len(agents)))
-        kept = min(_MOST_BYTES, max(_LEAST_BYTES, _BYTES_KEPT // len(agents)))
-        self._excerpts = {node: Excerpt(kept) for node in agents}
-        self._screen = asyncio.Lock()
-        self._failed = asyncio.Event()
+    def __init__(
+        self, starts: Mapping[Link, Start], peers: Mapping[str, Peer], options: Options, least_nodes: int
+    ) -> None:
+        """The job fails once fewer than `least_nodes` run it or have finished it."""
+        kept = _share(_BYTES_KEPT, len(starts))
+        self._parts = [Part(link, peers[link.node], start, kept) for link, start in starts.items()]
+        self._options, self._least_nodes = options, least_nodes
+        self._screen = Screen()
+        self._tasks: dict[asyncio.Future[None], Part | None] = {}
+        self._changed = asyncio.Event()
+        self._asking: dict[Part, asyncio.Future[None]] = {}
+        self._notices: dict[Part, str] = {}
+        self.failures: dict[str, NodeFailure] = {}
+        self._signals = 0
+        self._last_contact, self._longest_absence = time.time(), 0.0
         self._is_ending = False
-        self.failure: Failure | None = None  # the first
+        self.remarks: list[str] = []  # for the last screen
 
     @property
-    def output(self) -> str:
-        """What is kept of the output, from before preflight began to end the job."""
-        return "".join(excerpt.text for excerpt in self._excerpts.values())
+    def has_failed(self) -> bool:
+        return len(self._parts) - len(self.failures) < self._least_nodes
 
-    def _fail(self, failure: Failure) -> None:
-        self.failure = self.failure or failure
-        self._failed.set()
+    @property
+    def outcome(self) -> JobOutcome:
+        """What the failures showed. Where the job outlived them, the output of the other nodes is no evidence."""
+        lines = {p.node: p.excerpt.lines for p in self._parts if self.has_failed or p.node in self.failures}
+        return JobOutcome(
+            [replace(failure, last_line="".join(lines[node][-1:])) for node, failure in self.failures.items()],
+            "".join(f"{node}: {line}\n" for node, own in lines.items() for line in own),
+        )
 
-    async def _show(self, node: str, descriptor: int, lines: bytes) -> None:
-        if not lines:
+    def _spawn(self, work: Awaitable[None], part: Part | None = None) -> asyncio.Future[None]:
+        task = asyncio.ensure_future(work)
+        self._tasks[task] = part
+        task.add_done_callback(lambda _: self._changed.set())
+        return task
+
+    async def _until(self, holds: Callable[[], bool], seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        while not holds() and time.monotonic() < deadline:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), 0.1)
+            self._changed.clear()
+            for task in [task for task in self._tasks if task.done()]:
+                del self._tasks[task]
+                if not task.cancelled():
+                    task.result()
+
+    def _fail(self, failure: NodeFailure) -> None:
+        is_news = not self.has_failed and not self._is_ending
+        self.failures.setdefault(failure.node, failure)
+        if is_news and not self.has_failed:
+            left = len(self._parts) - len(self.failures)
+            self._screen.say(f"{failure.node} {failure.what}. The job goes on with {left} of its nodes.")
+
+    async def _run_part(self, part: Part, rank: int) -> None:
+        count = len(self._parts)
+        neighbours = {(rank + step) % count for step in (1, 2, count // 2, -1)} - {rank}
+        try:
+            await calls.start_job(part.link, part.start, [self._parts[at].peer for at in neighbours])
+        except CallFailed as error:
+            part.is_given_up = True
+            self._fail(NodeFailure(part.node, f"could not start it ({error})"))
             return
-        if not self._is_ending:
-            self._excerpts[node].add(lines)
-        async with self._screen:
-            # On the loop, a full pipe would stop the heartbeats, and the agents would end the job.
-            await in_thread(partial(_write, descriptor, lines))
+        self._spawn(part.relay(self._screen, _share(_BYTES_IN_FLIGHT, count)), part)
+        while part.status is None:
+            part.status = next(iter(await calls.wait_for_job(part.link, False, _WAIT_SECONDS)), None)
+        if part.status and not part.was_ended:
+            self._fail(NodeFailure(part.node, f"exited with status {part.status}", part.status))
+        self._changed.set()
+        while not await calls.wait_for_job(part.link, True, _WAIT_SECONDS):
+            pass
+        part.is_over = True
 
-    async def _run_on(self, node: str, start: Start) -> None:
-        agent, labellers = self._agents[node], {_STDOUT: Labeller(node), _STDERR: Labeller(node)}
-        status = None
+    def _pass_on(self, number: signal.Signals) -> None:
+        self._signals += 1
+        for part in self._parts:
+            if part.is_running:
+                self._spawn(calls.signal_job(part.link, number.name, self._signals), part)
+
+    def _give_up(self, part: Part, failure: NodeFailure | None) -> None:
+        for task, owner in self._tasks.items():
+            if owner is part:
+                task.cancel()
+        part.is_given_up = True
+        if part.status == 0:
+            self.remarks.append(f"{part.node} finished, but the end of its output did not arrive.")
+        elif failure and failure.absence == "killed" and self._longest_absence > self._options.disconnect_timeout:
+            self._fail(NodeFailure(part.node, "did not hear from this machine for too long", absence="disconnected"))
+        elif failure:
+            self._fail(failure)
+        else:
+            self.remarks.append(f"{part.node} does not answer. It ends the job by itself, within --disconnect-timeout.")
+
+    def _look_after(self, part: Part, heard: list[Part], stop: asyncio.Event) -> None:
+        """Find out what has become of a node that the login node does not hear."""
+        if part not in self._asking or self._asking[part].done():
+            self._asking[part] = self._spawn(part.ask_after(random.sample(heard, min(_WITNESSES, len(heard)))), part)
+        if part.unreached is not None:
+            part.unreached += 1
+        is_needless = self._is_ending or sum(other.status == 0 for other in self._parts) >= self._least_nodes
+        patience = _PARTING_SECONDS + (0 if stop.is_set() else self._options.stop_timeout)
+        if failure := part.absence(0 if is_needless else self._options.node_timeout, bool(heard)):
+            self._give_up(part, failure)
+        elif self._is_ending and part.link.silence > patience:
+            self._give_up(part, None)
+
+    def _notice(self, part: Part) -> str:
+        """Return what the user should know about a node, with a blank for the nodes of which the same holds."""
+        options = self._options
+        if part.unreached is not None:
+            return f"Nobody can reach {{}}. The job ends if that lasts {options.node_timeout:g} s (--node-timeout)."
+        if not part.is_heard and part.link.silence > options.agent_timeout:
+            return f"No answer from {{}}. The job goes on for up to {options.disconnect_timeout:g} s; its output waits."
+        return "{} can be reached again." if part.is_heard and part in self._notices else self._notices.get(part, "")
+
+    async def _watch(self, stop: asyncio.Event) -> None:
+        while True:
+            await asyncio.sleep(1)
+            present = [part for part in self._parts if not part.is_given_up]
+            for part in present:
+                part.link.tick()
+            heard = [part for part in present if part.is_heard]
+            # The wall clock also counts the time that this machine was suspended.
+            self._longest_absence = max(self._longest_absence, time.time() - self._last_contact)
+            if heard:
+                self._last_contact = time.time()
+            news: dict[str, list[str]] = {}
+            for part in present:
+                if part.is_heard:
+                    part.note_contact()
+                elif not part.is_done:
+                    self._look_after(part, heard, stop)
+                if not (part.is_done or self._is_ending) and (text := self._notice(part)) != self._notices.get(
+                    part, ""
+                ):
+                    self._notices[part] = text
+                    news.setdefault(text, []).append(part.node)
+            for text, nodes in news.items():
+                self._screen.say(text.format(brief(nodes)))
+
+    async def _end(self, stop: asyncio.Event) -> None:
+        """End the job wherever it still runs."""
+
+        def running() -> list[Part]:
+            return [part for part in self._parts if part.is_running]
+
+        await self._until(lambda: stop.is_set() or not running(), _LAST_WORDS_SECONDS)
+        self._is_ending = True
+        if running():
+            first = next(iter(self.failures.values()), None)
+            reason = f"{first.node} {first.what}. " if first and self.has_failed else ""
+            self._screen.say(f"{reason}Ending the job, which has {self._options.stop_timeout:g} s to exit.")
+        for part in self._parts:
+            part.was_ended = part.is_running
+            if not part.is_given_up:  # one that has finished still tells its peers
+                self._spawn(calls.end_job(part.link), part)
+        await self._until(lambda: all(part.is_over or part.is_given_up for part in self._parts))
+
+    async def _finish_output(self, stop: asyncio.Event) -> None:
+        """Relay what is left. After a failure, a reader that has stopped must not keep preflight from reporting it."""
+
+        def is_relayed() -> bool:
+            if stop.is_set() or self.has_failed:
+                paths = self._screen.divert_stalled(
+                    _LAST_WORDS_SECONDS if stop.is_set() else self._options.stop_timeout
+                )
+                self.remarks += [f"Nothing was reading the job's output, so the rest is in {path}." for path in paths]
+            return all(part.is_done for part in self._parts) and not self._screen.is_busy
+
+        await self._until(lambda: is_relayed() or stop.is_set())
+        # What a finished COMMAND left running may never stop writing.
+        while not is_relayed():
+            await self._until(is_relayed, _PARTING_SECONDS)
+            for part in self._parts:
+                part.is_relayed |= part.status == 0
+        self._screen.end_lines()
+        await self._until(is_relayed)
+        if holding := [part.node for part in self._parts if part.is_held_open and part.status == 0]:
+            self.remarks.append(f"COMMAND left processes running on {brief(holding)}. Their output is no longer shown.")
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Start the job and relay its output. A failure, or `stop`, ends it on all nodes."""
+        loop = asyncio.get_running_loop()
+        for number in _PASSED_ON:
+            loop.add_signal_handler(number, self._pass_on, number)
         try:
-            await calls.start_job(agent, start.command, start.env, start.unset)
-            if self._is_ending:
-                await calls.end_job(agent)
-            while status is None:
-                output = await calls.read_job(agent, self._chunk, _POLL_SECONDS)
-                status, is_idle = output.status, not (output.stdout or output.stderr)
-                for descriptor, data in ((_STDOUT, output.stdout), (_STDERR, output.stderr)):
-                    if data or is_idle:
-                        await self._show(node, descriptor, labellers[descriptor].feed(data))
-            if status:
-                self._fail(Failure(node, status if status > 0 else 128 - status, f"exited with status {status}"))
-        except NodeLost as error:
-            self._fail(Failure(node, 1, f"was lost ({error})"))
-        for descriptor, labeller in labellers.items():
-            await self._show(node, descriptor, labeller.feed(b""))
-
-    async def _end_on(self, node: str) -> None:
-        with suppress(NodeLost):
-            await calls.end_job(self._agents[node])
-
-    async def run(self, starts: Mapping[str, Start], stop: asyncio.Event) -> None:
-        """Start the job and relay its output. A failure on one node, or `stop`, ends it on all."""
-        running = asyncio.gather(*(self._run_on(node, start) for node, start in starts.items()))
-        stopping, failing = asyncio.create_task(stop.wait()), asyncio.create_task(self._failed.wait())
-        waits: list[asyncio.Future[object]] = [running, stopping, failing]  # type: ignore[list-item]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait(waits[:2], timeout=_LAST_WORDS_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            if not running.done():
-                self._is_ending = True
-                waits.append(asyncio.gather(*map(self._end_on, starts)))  # type: ignore[arg-type]
-                await asyncio.wait([running], timeout=GRACE_SECONDS + 5)
-            if running.done():
-                running.result()
+            self._spawn(self._watch(stop))
+            for rank, part in enumerate(self._parts):
+                self._spawn(self._run_part(part, rank), part)
+            await self._until(lambda: stop.is_set() or self.has_failed or not any(p.is_running for p in self._parts))
+            if stop.is_set() or self.has_failed:
+                await self._end(stop)
+            await self._finish_output(stop)
+            releases = [self._spawn(calls.release_job(part.link)) for part in self._parts if part.is_heard]
+            await self._until(lambda: all(release.done() for release in releases), _LAST_WORDS_SECONDS)
         finally:
-            for wait in waits:
-                wait.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
+            for number in _PASSED_ON:
+                loop.add_signal_handler(number, lambda: None)
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)

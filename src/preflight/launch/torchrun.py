@@ -11,10 +11,17 @@ from preflight.errors import InputError
 from preflight.options import Options
 
 _MODULES = ("torch.distributed.run", "torch.distributed.launch")
+_PYTHON = re.compile(r"python[\d.]*")
+# Programs that take switches of their own before the command that they run.
+_WRAPPERS = (
+    *("env", "uv", "conda", "mamba", "micromamba", "pixi", "poetry", "pdm"),
+    *("numactl", "taskset", "time", "nsys", "ncu"),
+)
+_IN_SHELL_TEXT = re.compile(r"(?<![\w.-])(torchrun|torch\.distributed\.(run|launch))\s")
 # Every other option of torchrun takes a value.
 _SWITCHES = ("standalone", "module", "no-python", "run-path", "virtual-local-rank", "use-env", "help")
 _RENDEZVOUS = ("rdzv-backend", "rdzv-endpoint", "rdzv-conf", "local-addr")
-_KNOWN = (*_SWITCHES, *_RENDEZVOUS, "nnodes", "node-rank", "master-addr", "master-port")
+_KNOWN = (*_SWITCHES, *_RENDEZVOUS, "nnodes", "nproc-per-node", "node-rank", "master-addr", "master-port")
 _TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "false", "f", "no", "n"), False)
 
 
@@ -41,9 +48,15 @@ def split_endpoint(name: str, text: str) -> tuple[str, int | None]:
 
 def _arguments(command: Sequence[str]) -> Sequence[str] | None:
     """Return the words after torchrun, which may stand behind a wrapper such as `env` or `uv run`."""
+    in_python = False
     for at, word in enumerate(command):
-        if os.path.basename(word) == "torchrun" or (word in _MODULES and command[at - 1] == "-m"):
-            return command[at + 1 :]
+        name, before = os.path.basename(word), command[at - 1] if at else ""
+        if name == "torchrun" or (word in _MODULES and before == "-m"):
+            may_be_a_value = before.startswith("--") and before != "--" and "=" not in before
+            return None if may_be_a_value and os.path.basename(command[0]) not in _WRAPPERS else command[at + 1 :]
+        if word.endswith(".py") or (in_python and before in ("-m", "-c")):  # the rest is that program's
+            return None
+        in_python |= bool(_PYTHON.fullmatch(name))
     return None
 
 
@@ -79,7 +92,9 @@ class Torchrun:
     """None stands for an option that is not given."""
 
     in_command: bool = False
+    is_hidden: bool = False  # it is in shell text, as after `bash -c`, where its options are not read
     nnodes: range | None = None
+    nproc_per_node: int | None = None  # also None for "gpu" and the like, which fit any node
     node_rank: int | None = None
     backend: str | None = None
     master_addr: str | None = None
@@ -95,8 +110,10 @@ class Torchrun:
         """Read COMMAND's options, and the PET_ variables of the rendezvous, which hold for a script's torchrun too."""
         arguments = _arguments(command)
         written = _options(arguments or ())
+        nproc = written.get("nproc-per-node", environ.get("PET_NPROC_PER_NODE", "") if arguments is not None else "")
+        nproc_per_node = int(nproc) if re.fullmatch(r"[1-9][0-9]{0,8}", nproc) else None
         if "standalone" in written:
-            return cls(in_command=True, nnodes=range(1, 2))
+            return cls(in_command=True, nnodes=range(1, 2), nproc_per_node=nproc_per_node)
         given = {name: environ.get("PET_" + name.upper().replace("-", "_"), "") for name in _RENDEZVOUS} | written
         backend = given["rdzv-backend"] or None
         address, port = None, None
@@ -114,6 +131,8 @@ class Torchrun:
         has_rank = "node-rank" in written
         return cls(
             in_command=arguments is not None,
+            is_hidden=arguments is None and any(map(_IN_SHELL_TEXT.search, command)),
+            nproc_per_node=nproc_per_node,
             nnodes=node_counts("torchrun's --nnodes", written["nnodes"]) if "nnodes" in written else None,
             node_rank=whole_number("torchrun's --node-rank", written["node-rank"]) if has_rank else None,
             backend=backend,
@@ -150,6 +169,11 @@ class Torchrun:
     @property
     def notes(self) -> list[str]:
         """What the report must say about a rendezvous that preflight does not know."""
+        if self.is_hidden:
+            return [
+                "torchrun is inside shell text, so its options were not read, and the master that was checked may not "
+                "be the job's. Put torchrun directly after --, or give preflight the same --master-addr."
+            ]
         if self.backend in (None, "static", "c10d"):
             return []
         return [f"torchrun's rendezvous backend, {self.backend}, was not tested."]
@@ -175,7 +199,7 @@ def interpreter_of(program: str) -> str | None:
     folder, name = os.path.split(program)
     if not os.path.isabs(program):
         return None
-    if re.fullmatch(r"python[\d.]*", name):
+    if _PYTHON.fullmatch(name):
         return program
     beside = (os.path.join(folder, python) for python in ("python", "python3"))
     return next(filter(os.path.exists, beside), None) if name == "torchrun" else None

@@ -19,7 +19,7 @@ from preflight.model.counters import Snapshot
 from preflight.model.facts import Facts, Software, TorchRuntime
 from preflight.model.frameworks import VARIABLES, FrameworkFacts
 from preflight.model.gpus import Hardware, Reading
-from preflight.model.launch import JobOutput, Readiness
+from preflight.model.launch import JobOutput, Peer, Readiness, Standing, Start
 from preflight.model.network import Endpoint, Names, Port, PortOrErrno, Probe, Target
 from preflight.model.ports import Capacity, HoldRequest, ScanAnswer, ScanRequest
 from preflight.model.rdma import RdmaFacts
@@ -356,15 +356,46 @@ def prepare_job(_: Callee, program: str, folder: str) -> Request:
     return Request(program=program, folder=folder)
 
 
-@_call("job.start", _NOTHING, _JOB, gate=False)
-def start_job(_: Callee, command: Sequence[str], env: Mapping[str, str], unset: Sequence[str]) -> Request:
-    return Request(command=command, env=env, unset=unset)
+@_call("job.start_keeper", Port, _JOB, gate=False)
+def start_keeper(agent: Callee, name: str) -> Request:
+    """Start the process that will be the job's parent. Gives the port on which it answers the other nodes."""
+    return Request(name=name, token=agent.token, node=agent.index)
 
 
-@_call("job.read", JobOutput, _JOB, gate=False)
-def read_job(_: Callee, most: int, seconds: float) -> Request:
-    """Read up to about `most` bytes of output, waiting at most `seconds` for the first."""
-    return Request(2 * seconds, most=most, timeout=seconds)
+@_call("job.attach", _NOTHING, _JOB, gate=False)
+def attach_job(agent: Callee, name: str) -> Request:
+    """Hand the connection over to the keeper. The calls below are methods of that, and each can safely be repeated."""
+    return Request(name=name, stop_timeout=agent.options.stop_timeout)
 
 
-end_job = _bare_call("job.end", _NOTHING, _JOB, gate=False)
+@_call("keeper.start", _NOTHING, _JOB, gate=False)
+def start_job(agent: Callee, start: Start, peers: Sequence[Peer]) -> Request:
+    options = agent.options
+    timeouts = {"disconnect": options.disconnect_timeout, "node": options.node_timeout, "stop": options.stop_timeout}
+    return Request(command=start.command, env=start.env, unset=start.unset, peers=peers, timeouts=timeouts)
+
+
+@_call("keeper.read", JobOutput, _JOB, gate=False)
+def read_job(_: Callee, received: Sequence[int], most: int, seconds: float) -> Request:
+    """Read up to `most` further bytes of stdout and of stderr, waiting at most `seconds` for the first."""
+    return Request(seconds, received=received, most=most, timeout=seconds)
+
+
+@_call("keeper.wait", list[int], _JOB, gate=False)
+def wait_for_job(_: Callee, for_all: bool, seconds: float) -> Request:
+    """Wait for COMMAND or, with `for_all`, for all that must be ended. Gives COMMAND's status, or nothing yet."""
+    return Request(seconds, for_all=for_all, timeout=seconds)
+
+
+@_call("keeper.signal", _NOTHING, _JOB, gate=False)
+def signal_job(_: Callee, name: str, serial: int) -> Request:
+    return Request(name=name, serial=serial)
+
+
+@_call("keeper.ask_peers", list[Standing], _JOB, gate=False)
+def ask_peers(_: Callee, peers: Sequence[Peer]) -> Request:
+    return Request(asked=peers)
+
+
+end_job = _bare_call("keeper.end", _NOTHING, _JOB, gate=False)
+release_job = _bare_call("keeper.release", _NOTHING, _JOB, gate=False)

@@ -1,18 +1,67 @@
-"""What a node says about a job that `preflight run` starts on it."""
+"""A job that `preflight run` starts: what its nodes say, and how it went."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+# What a node finds when it asks after another. With the first three, the other node's keeper has answered.
+Standing = Literal["attended", "unattended", "ending", "refused", "silent"]
+Absence = Literal[
+    "down",  # neither the login node nor the other nodes reach it
+    "killed",  # it takes a login, and the job is no longer there
+    "disconnected",  # the login node was out of touch for --disconnect-timeout
+]
 
 
 @dataclass(frozen=True, slots=True)
 class Readiness:
     found: bool  # COMMAND's program
     entered: bool  # the login node's current folder
+    path: str  # where the program was looked for
+    slurm_step: str  # the id of the step that the agent runs in, if any
+    slurm_node: str
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    """Where the keeper of a job answers the other nodes."""
+
+    node: int
+    addresses: Sequence[str]
+    port: int
+
+
+@dataclass(frozen=True)
+class Start:
+    """How the job starts on one node."""
+
+    command: Sequence[str]
+    env: Mapping[str, str]
+    unset: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
 class JobOutput:
-    stdout: bytes = b""
-    stderr: bytes = b""
-    status: int | None = None  # once the job has ended and this is the last of its output
+    stdout: bytes
+    stderr: bytes
+    is_last: bool
+    is_held_open: bool  # COMMAND is over, and a silent process still has its streams
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFailure:
+    """How the job failed on one node, other than by preflight's ending it."""
+
+    node: str
+    what: str  # as in "exited with status 3"
+    status: int = 1
+    absence: Absence | None = None
+    last_line: str = ""
+
+
+@dataclass(frozen=True)
+class JobOutcome:
+    failures: Sequence[NodeFailure] = field(default_factory=list)  # in the order in which they showed
+    output: str = ""  # from before the job was ended, with the node's name before each line

@@ -9,6 +9,7 @@ from preflight.model.collective import Attempt, Product
 from preflight.model.counters import EarlierSweep, Reading
 from preflight.model.frameworks import Needs
 from preflight.model.gate import GateEvent
+from preflight.model.launch import JobOutcome
 from preflight.model.network import Endpoint, Probe
 from preflight.model.node import NodeInfo
 from preflight.model.ports import PortScan
@@ -71,6 +72,7 @@ class Observations:
     transfers: list[Transfer] = field(default_factory=list)
     counters: list[Reading] = field(default_factory=list)  # in order of time
     earlier_sweep: EarlierSweep | None = None
+    job: JobOutcome | None = None  # of COMMAND, once it has failed on some node
     timings: dict[str, float] = field(default_factory=dict)  # of the stages that ended
     notes: list[str] = field(default_factory=list)
     interrupted: bool = False

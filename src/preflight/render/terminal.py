@@ -19,7 +19,7 @@ _SETTINGS_SHOWN = 12
 _BACKENDS = {"nccl": "NCCL", "gloo": "Gloo"}
 
 
-def _finding(finding: Finding, width: int) -> Iterator[Text]:
+def finding_lines(finding: Finding, width: int) -> Iterator[Text]:
     sure = f" ({finding.confidence})" if finding.confidence else ""
     heading = Text.assemble((f"{finding.severity.upper()} {finding.code}", STYLES[finding.severity]), sure)
     yield heading.append(f"  {brief(finding.nodes, width - len(heading) - 2)}".rstrip(), "bold")
@@ -111,7 +111,7 @@ def report_lines(report: Report, width: int = WIDTH) -> list[Text]:
     blocks.append([line for text in _measured(report) for line in wrapped(text, width)])
     # Information first, so that what matters is nearest to the end.
     findings = sorted(report.findings, key=lambda finding: finding.severity != "info")
-    blocks += [list(_finding(finding, width)) for finding in findings]
+    blocks += [list(finding_lines(finding, width)) for finding in findings]
     alarms = blocks[len(blocks) - sum(finding.severity != "info" for finding in findings) :]
     blocks.append(ending(report, width, sum(height(block, width) + 1 for block in alarms)))
     return [line for block in blocks if block for line in (Text(), *block)][1:]

@@ -53,9 +53,18 @@ class Connection:
         self.loss: Loss | None = None
         self._patience, self._secrets = patience, secrets
         self._pending: dict[int, _Pending] = {}
-        self._last_id = self._ticks = self._silent_ticks = self._unasked = 0
+        self._last_id = self._ticks = self.silent_ticks = self._unasked = 0
         self._heard = False
+        self._has_deadlines = True
         self._reading = asyncio.create_task(self._read())
+
+    def successor(self, pipe: Pipe) -> Connection:
+        """Return a connection like this one, over a new pipe to the same node."""
+        return Connection(pipe, self._patience, self._secrets)
+
+    def drop_deadlines(self) -> None:
+        """From now on no silence or delay loses the node, since a job runs on it. The node gets a beat every tick."""
+        self._has_deadlines = False
 
     async def call(self, call: str, reply_type: type[T], seconds: float, /, **arguments: object) -> T:
         """Send a request and return its answer, allowing `seconds` for the work. Raises NodeLost or CallFailed."""
@@ -97,7 +106,7 @@ class Connection:
                 return self.fail(
                     f"it sent something that is no message: {hide(line.decode(errors='replace'), self._secrets)[:80]!r}"
                 )
-            self._silent_ticks, self._heard = 0, True
+            self.silent_ticks, self._heard = 0, True
             self._unasked += reply.id not in self._pending
             if self._unasked > _MAX_UNASKED_PER_TICK:
                 return self.fail("it sent a flood of messages that nobody had asked for")
@@ -116,13 +125,15 @@ class Connection:
     def tick(self) -> None:
         """Send the heartbeat and enforce the timeouts. It is called once a second."""
         self._ticks += 1
-        self._silent_ticks += 1
+        self.silent_ticks += 1
         self._unasked = 0
-        if self._ticks % _BEAT_EVERY_TICKS == 0:
+        if self._ticks % _BEAT_EVERY_TICKS == 0 or not self._has_deadlines:
             self.pipe.write(b"{}\n")
+        if not self._has_deadlines:
+            return
         # Before its first word the agent is still loading modules, perhaps from a cold network file system.
-        if self._silent_ticks > self._patience * (1 if self._heard else 2):
-            self.fail(f"no heartbeat for {self._silent_ticks} s (--agent-timeout)", access.NODE_DIED)
+        if self.silent_ticks > self._patience * (1 if self._heard else 2):
+            self.fail(f"no heartbeat for {self.silent_ticks} s (--agent-timeout)", access.NODE_DIED)
         for pending in list(self._pending.values()):
             pending.waited += 1
             if pending.waited > pending.allowed:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from preflight.causes import access
 from preflight.errors import InputError
@@ -33,10 +33,16 @@ if TYPE_CHECKING:
     from preflight.transport.paramiko_login import Logins
 
 _FILES_PER_NODE, _SPARE_FILES = 4, 256
+_NOTICING_SECONDS = 15  # for a node to be sure that preflight has gone
+
+P = TypeVar("P", bound=Pipe)
 
 
 class _Connector:
-    def __init__(self, options: Options, srun: Srun | None, askpass: Askpass | None, wrapper: list[str]) -> None:
+    def __init__(
+        self, options: Options, srun: Srun | None, askpass: Askpass | None, wrapper: list[str], for_job: bool
+    ) -> None:
+        self._for_job = for_job
         self._options, self._srun, self._askpass, self._wrapper = options, srun, askpass, wrapper
         self._has_ssh = bool(shutil.which("ssh"))
         self._logins: Logins | None = None
@@ -71,11 +77,14 @@ class _Connector:
             words = [word.replace("{host}", host.target) for word in shlex.split(self._options.launcher or "")]
         command = [*self._wrapper, *words, bootstrap.LAUNCHED_SHELL]
         try:
-            return await self._start(ProcessPipe.start(command, launcher_failure, self._reaper), launched=True)
+            pipe = await self._start(ProcessPipe.start(command, launcher_failure, self._reaper), launched=True)
         except NodeLost as error:
             if error.loss.cause.code is not access.SSH_UNREACHABLE:
                 raise
             raise NodeLost(access.SRUN_FAILED if self._srun else access.LAUNCHER_FAILED, error.loss.detail) from None
+        if self._for_job:  # an srun that is ended kills its task at once, before the job has saved
+            pipe.outlive_preflight(self._options.stop_timeout + _NOTICING_SECONDS)
+        return pipe
 
     def _read_settings(self, host: Host) -> SshSettings:
         if self._has_ssh:
@@ -121,10 +130,10 @@ class _Connector:
             env = self._askpass.environment(password)
         return await ProcessPipe.start(command, partial(ssh_failure, settings), self._reaper, env)
 
-    async def _start(self, opening: Awaitable[Pipe], launched: bool = False) -> Pipe:
+    async def _start(self, opening: Awaitable[P], launched: bool = False) -> P:
         """Open a pipe and start the agent through it, both within --start-timeout."""
 
-        async def open_and_start() -> Pipe:
+        async def open_and_start() -> P:
             pipe = await opening
             try:
                 await bootstrap.start_agent(pipe, self._options, launched)
@@ -173,13 +182,13 @@ def _uses_srun(hosts: HostList, options: Options) -> bool:
 
 
 @asynccontextmanager
-async def connector(hosts: HostList, options: Options) -> AsyncIterator[Connect]:
+async def connector(hosts: HostList, options: Options, for_job: bool = False) -> AsyncIterator[Connect]:
     """Give the function that connects to a node. Its pipes must be closed before the block ends."""
     _require_programs(options)
     srun = await in_thread(partial(Srun, options.start_timeout)) if _uses_srun(hosts, options) else None
     wrapper = _make_room_for_files(len(hosts.hosts))
     async with AsyncExitStack() as stack:
         askpass = await stack.enter_async_context(serve_askpass(options.password)) if options.password else None
-        chosen = _Connector(options, srun, askpass, wrapper)
+        chosen = _Connector(options, srun, askpass, wrapper, for_job)
         stack.callback(chosen.close)
         yield chosen.connect

@@ -125,14 +125,15 @@ def accepts_new_host_keys(settings: SshSettings, options: Options) -> bool:
 def _policy_flags(settings: SshSettings, options: Options, with_password: bool) -> list[str]:
     # "no" would let a changed key through, and "ask" would not say whose key is unknown.
     lenient = accepts_new_host_keys(settings, options)
+    interval = math.ceil(max(options.agent_timeout, options.start_timeout / 3))
     flags = _flags(
         *_NO_EXTRAS,
         *(("BatchMode=no", "NumberOfPasswordPrompts=1") if with_password else ("BatchMode=yes",)),
         f"ConnectTimeout={math.ceil(connect_seconds(settings, options))}",
         f"StrictHostKeyChecking={'accept-new' if lenient else 'yes'}",
-        # Without these, an ssh whose node has gone would wait for TCP to give up.
-        f"ServerAliveInterval={math.ceil(max(options.agent_timeout, options.start_timeout / 3))}",
-        "ServerAliveCountMax=3",
+        # preflight decides when a node is lost. ssh must not give up before that, whatever its configuration says.
+        f"ServerAliveInterval={interval}",
+        f"ServerAliveCountMax={3 + math.ceil(options.disconnect_timeout / interval)}",
         "LogLevel=ERROR",
     )
     if settings.one("remotecommand"):

@@ -47,6 +47,10 @@ class ProcessPipe(asyncio.SubprocessProtocol):
         assert isinstance(transport, asyncio.SubprocessTransport)
         self._reaper.watch(transport.get_pid())
 
+    def outlive_preflight(self, seconds: float) -> None:
+        """Give the process this long to exit by itself if preflight is killed."""
+        self._reaper.watch(self._transport.get_pid(), seconds)
+
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
         if fd == 1:

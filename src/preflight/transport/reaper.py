@@ -12,19 +12,22 @@ from contextlib import suppress
 # Its input ends when preflight does, however that happens. The first pause lets agents leave by themselves.
 _PROGRAM = """\
 import os, signal, sys, time
-groups = set()
-for number in map(int, sys.stdin):
-    if number > 0:
-        groups.add(number)
-    else:
-        groups.discard(-number)
-for ending in (signal.SIGTERM, signal.SIGKILL) if groups else ():
+patience = {}
+for line in sys.stdin:
+    group, seconds = line.split()
+    patience[int(group)] = float(seconds)
+groups, start = {group: signal.SIGTERM for group in patience if patience[group] >= 0}, time.monotonic()
+while groups:
     time.sleep(0.7)
-    for group in list(groups):
+    for group, ending in list(groups.items()):
+        is_due = time.monotonic() - start > patience[group]
         try:
-            os.killpg(group, ending)
+            os.killpg(group, ending if is_due else 0)
         except OSError:
-            groups.remove(group)
+            del groups[group]
+        else:
+            if is_due and groups.pop(group) == signal.SIGTERM:
+                groups[group] = signal.SIGKILL
 """
 
 
@@ -34,7 +37,8 @@ class Reaper:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
-    def watch(self, group: int) -> None:
+    def watch(self, group: int, patience: float = 0) -> None:
+        """End this group if it is still there `patience` seconds after preflight."""
         with suppress(OSError):  # the run can do without it
             self._process = self._process or subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _PROGRAM],
@@ -44,16 +48,16 @@ class Reaper:
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        self._send(group)
+        self._send(group, patience)
 
     def forget(self, group: int) -> None:
         """Stop watching a group that has ended, since its number may be given to another."""
-        self._send(-group)
+        self._send(group, -1)
 
-    def _send(self, number: int) -> None:
+    def _send(self, group: int, patience: float) -> None:
         if self._process and self._process.stdin and not self._process.stdin.closed:
             with suppress(OSError):
-                self._process.stdin.write(b"%d\n" % number)
+                self._process.stdin.write(b"%d %f\n" % (group, patience))
 
     def close(self) -> None:
         if self._process:
