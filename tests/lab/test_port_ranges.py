@@ -1,5 +1,7 @@
 """Firewalls that close some ports or limit connections, planted with real nftables."""
 
+import re
+
 import pytest
 
 from support.lab import Nic
@@ -12,7 +14,7 @@ def evidence(outcome):
     return " ".join(outcome.report["findings"][0]["evidence"])
 
 
-@pytest.mark.parametrize(("ports", "verdict"), [("56000-60999", REFUSE), ("41000-41099", "drop")])
+@pytest.mark.parametrize(("ports", "verdict"), [("56000-60999", REFUSE), ("41000-41699", "drop")])
 def test_the_closed_part_is_named_and_the_pasted_fix_opens_it(lab, ports, verdict):
     lab.cluster(2).start().firewall("n2", f"tcp dport {ports} {verdict}")
     outcome = lab.preflight("--probe-timeout", "1")
@@ -89,3 +91,20 @@ def test_a_rule_without_state_is_one_finding(lab):
     outcome = lab.preflight("--probe-timeout", "0.5")
     assert outcome.alarms == [("link.blocked", "n2")]
     assert "ports 55000-60999 of" in evidence(outcome)
+
+
+def test_a_rule_between_one_pair_names_both_ends_and_drains_neither(lab):
+    lab.cluster(4).start().firewall("n3", f"ip saddr 10.20.0.1 tcp dport 40000-42000 {REFUSE}")
+    outcome = lab.preflight()
+    assert (outcome.alarms, outcome.report["recommendation"]["exclude"]) == ([("link.blocked", "n1 n3")], ["n3"])
+    assert outcome.report["findings"][0]["drain"] == []
+
+
+@pytest.mark.parametrize("rule", ["tcp dport 40000-45000", "tcp sport 40000-50000", "meta l4proto tcp ct count over 9"])
+def test_looking_into_a_fault_on_two_networks_stays_within_128_connections(lab, rule):
+    lab.cluster(2, after=lambda number: [Nic("ib0", f"10.1.0.{number}/24", "fabric")]).start()
+    lab.firewall("n2", f"{rule} {REFUSE}")
+    count = "type filter hook prerouting priority -300; iif != lo tcp flags == syn tcp dport 32768-60999 counter"
+    lab.sh(f"nft 'table inet guard {{ chain count {{ {count}; }}; }}'", "n2")
+    assert lab.preflight().status == 1
+    assert 64 < int(re.search(r"packets (\d+)", lab.sh("nft list table inet guard", "n2"))[1]) <= 128

@@ -58,11 +58,11 @@ def test_a_port_that_fails_once_is_not_closed():
     assert failed
 
 
-def test_the_scan_is_linear_and_meets_only_ports_that_an_agent_holds():
+def test_a_large_scan_is_coarse_and_meets_only_ports_that_an_agent_holds():
     cluster, tried = Simulation(machines(100, taken_ports=(32768, 60999))), []
     cluster.port_filter = lambda source, target, interface, number: tried.append(number)
     assert alarms(cluster.run(backend="none")) == []
-    assert 100 * 32 <= len(tried) - 100 * 99 <= 100 * 40
+    assert 100 * 99 * 5 <= len(tried) - 100 * 99 <= 100 * 99 * 5 + 100 * 5
     assert not {32768, 60999} & set(tried)
 
 

@@ -22,7 +22,6 @@ from preflight.text import rate
 
 _SLOWER_BELOW = 0.5
 _SAMPLES = 2  # of each network, since one disturbed sample would hold a job back
-_WIRED_KINDS = ("ethernet", "infiniband", "bond", "team", "vlan", "macvlan", "ipvlan", "veth")
 _CONTAINER_BRIDGES = ("docker", "virbr", "podman")
 
 
@@ -71,7 +70,7 @@ def _is_shared(view: ClusterView, network: Network) -> bool:
         return False
     link = view.jobs[first.node].info.link(first.interface)
     others = [endpoint for endpoint in _counterparts(view, network) if endpoint.node != first.node]
-    if link.kind not in _WIRED_KINDS:  # a bridge has a speed only where something is plugged into it
+    if not link.is_wired:  # a bridge has a speed only where something is plugged into it
         return bool(link.speed_mbps) and any(e.ip != first.ip and subnet_of(e) == subnet_of(first) for e in others)
     if others:
         return any(endpoint.ip != first.ip for endpoint in others)

@@ -22,7 +22,7 @@ _BACKLOG = 512
 _BATCH = 16
 _BATCH_SECONDS = 0.02  # a port that is silent for longer does not hold up the next batch
 _RECOUNT_SECONDS = 0.05  # a firewall goes on counting a closed connection for a few clock ticks
-_LEAST_RETRIES = 4
+_RETRIES = 4  # plan/ports.py counts these too
 _SHIFTS = (0, 1, -1, 2, -2, 3, -3, 4, -4)  # to a neighbour, where a port is in use
 
 _open: list[socket.socket] = []
@@ -99,11 +99,14 @@ class _Attempts:
             connection.close()
             self.errors.append(status)
         if len(self.errors) % _BATCH == 0:
-            self._wait(_BATCH_SECONDS)
+            self._wait(_BATCH_SECONDS, first=len(self.errors) - _BATCH)
 
-    def _wait(self, seconds: float) -> None:
+    def _wait(self, seconds: float, first: int = 0) -> None:
+        """Wait for the attempts from the one numbered `first` on."""
         deadline = time.monotonic() + seconds
-        while self._pending and (ready := self._poll.poll(max(0, deadline - time.monotonic()) * 1000)):
+        while any(at >= first for at, _ in self._pending.values()) and (
+            ready := self._poll.poll(max(0, deadline - time.monotonic()) * 1000)
+        ):
             for descriptor, _ in ready:
                 self._poll.unregister(descriptor)
                 index, connection = self._pending.pop(descriptor)
@@ -120,21 +123,18 @@ class _Attempts:
 
 
 def _open_many(ip: str, scope: int, port: int, count: int, timeout: float) -> tuple[list[socket.socket], int]:
-    """Open connections until there are `count` or no further one opens. Return them, and the errno that ended it."""
+    """Open `count` connections, and try a few more if some fail. Return them, and an errno if those fail too."""
     kept: list[socket.socket] = []
-    is_retry = False
-    while True:
+    for wanted, pause in ((count, 0.0), (_RETRIES, _RECOUNT_SECONDS)):
+        time.sleep(pause)
         attempts = _Attempts(keep=True)
-        for _ in range(max(count - len(kept), _LEAST_RETRIES) if is_retry else count):
+        for _ in range(wanted):
             attempts.start(ip, scope, port)
         attempts.finish(timeout)
         kept += attempts.kept
         if len(kept) >= count:
             return kept, 0
-        if is_retry and not attempts.kept:
-            return kept, attempts.errors[-1]
-        is_retry = True
-        time.sleep(_RECOUNT_SECONDS)
+    return kept, max(attempts.errors)
 
 
 def keep_connections(ip: str, scope: int, port: int, count: int, timeout: float) -> dict[str, int]:
@@ -156,7 +156,7 @@ def scan(requests: list[list[Any]], timeout: float, capacity_timeout: float) -> 
     for ip, scope, ports, count in requests:
         start, end = end, end + len(ports)
         errors = attempts.errors[start:end]
-        answers.append({"errors": errors, "source_ports": attempts.source_ports[start:end] if any(errors) else []})
+        answers.append({"errors": errors, "source_ports": attempts.source_ports[start:end]})
         if count and 0 in errors:
             kept, error = _open_many(ip, scope, ports[errors.index(0)], count, capacity_timeout)
             answers[-1]["capacity"] = {"wanted": count, "opened": len(kept), "errno": error}

@@ -64,7 +64,7 @@ class Capacity:
 class ScanAnswer:
     errors: list[int]  # an errno for each port, or 0
     capacity: Capacity | None = None
-    source_ports: list[int] = field(default_factory=list)  # of each attempt, where one of them failed
+    source_ports: list[int] = field(default_factory=list)  # of each attempt
 
 
 def _closed_runs(open_ports: Collection[int], closed: Collection[int]) -> list[PortRange]:
@@ -72,18 +72,6 @@ def _closed_runs(open_ports: Collection[int], closed: Collection[int]) -> list[P
     runs = groupby(sorted({*open_ports, *closed}), closed.__contains__)
     closed_runs = [list(ports) for is_closed, ports in runs if is_closed]
     return [PortRange(ports[0], ports[-1]) for ports in closed_runs]
-
-
-def closed_source_ports(ports: list[int], answer: ScanAnswer) -> list[PortRange]:
-    """Return the source ports that fail, where the failures bunch up by source port and scatter by target port."""
-
-    def runs_of(numbers: list[int]) -> list[PortRange]:
-        errors = dict(zip(numbers, answer.errors, strict=False))
-        opened = {number for number, error in errors.items() if not error}
-        return _closed_runs(opened, {number for number, error in errors.items() if error in FILTER_ERRORS})
-
-    by_source = runs_of(answer.source_ports)
-    return by_source if by_source and len(by_source) * _BUNCHING <= len(runs_of(ports)) else []
 
 
 @dataclass(slots=True)
@@ -96,6 +84,7 @@ class PortScan:
     within: PortRange
     open: set[int] = field(default_factory=set)
     closed: dict[int, int] = field(default_factory=dict)  # the errno of each
+    source_ports: dict[int, int] = field(default_factory=dict)  # of the first connection to each port, where known
     closed_sources: list[PortRange] = field(default_factory=list)  # the connecting node's own ports that fail
     capacity: Capacity | None = None
 
@@ -115,6 +104,27 @@ class PortScan:
     def closed_ranges(self) -> list[PortRange]:
         return _closed_runs(self.open, self.closed)
 
+    @property
+    def tried(self) -> set[int]:
+        return self.open | self.closed.keys()
+
+    def add(self, ports: list[int], answer: ScanAnswer) -> None:
+        """Take in an answer. A port that has opened once is open."""
+        for port, error in zip(ports, answer.errors, strict=True):
+            if not error:
+                self.open.add(port)
+                self.closed.pop(port, None)
+            elif error in FILTER_ERRORS and port not in self.open:
+                self.closed[port] = error
+        self.source_ports = dict(zip(ports, answer.source_ports, strict=False)) | self.source_ports
+        self.capacity = answer.capacity or self.capacity
+
+    def find_closed_sources(self) -> None:
+        """Put the failures down to source ports, where they bunch up by those and scatter by target port."""
+        opened, failed = ({self.source_ports.get(port, 0) for port in own} - {0} for own in (self.open, self.closed))
+        by_source = _closed_runs(opened, failed)
+        self.closed_sources = by_source if len(by_source) * _BUNCHING <= len(self.closed_ranges()) else []
+
 
 @dataclass(frozen=True, slots=True)
 class Restriction:
@@ -125,6 +135,7 @@ class Restriction:
     direction: Direction
     scan: PortScan  # the one that shows it
     has_witness: bool  # a second node tried the same
+    is_for_one_peer: bool = False  # both ends work with others, so the rule may be on either
 
 
 def _is_cleared_by(scan: PortScan, witness: PortScan) -> bool:
@@ -136,22 +147,51 @@ def _is_cleared_by(scan: PortScan, witness: PortScan) -> bool:
 
 def _is_on_source(scan: PortScan, witnesses: list[PortScan]) -> bool:
     if scan.closed_sources:
-        return not any(witness.closed_sources for witness in witnesses)
+        return not any(witness.closed for witness in witnesses)
     return any(_is_cleared_by(scan, witness) for witness in witnesses)
+
+
+def _is_for_one_peer(scan: PortScan, from_source: list[PortScan]) -> bool:
+    """Tell whether the source reaches every other node on the ports that it cannot reach on this one."""
+    others = [other for other in from_source if other.target.node != scan.target.node]
+    if not scan.is_partly_closed or any(other.closed for other in others):
+        return False
+    parts = scan.closed_ranges()
+    return any(part.low <= port <= part.high for other in others for port in other.open for part in parts)
+
+
+def _telling(scans: list[PortScan]) -> list[PortScan]:
+    """Return the restricted scans, the most detailed first, less those whose failures have nothing to do with the port.
+
+    A limit or closed source ports at either end fail any scan, and only a long one shows that.
+    """
+    at_random = [scan for scan in scans if scan.is_limited or scan.closed_sources]
+    targets, sources = {s.target for s in at_random}, {(s.source, s.source_ip) for s in at_random}
+    by_port = (
+        s for s in scans if s.is_partly_closed and s.target not in targets and (s.source, s.source_ip) not in sources
+    )
+    return [*at_random, *sorted(by_port, key=lambda scan: -len(scan.open) - len(scan.closed))]
 
 
 def restrictions(scans: Iterable[PortScan]) -> Iterator[Restriction]:
     """Blame the listening node, unless what other nodes found there points to the connecting one."""
-    by_target = defaultdict(list)
+    scans = list(scans)
+    by_target, by_source = defaultdict(list), defaultdict(list)
     for scan in scans:
         by_target[scan.target, scan.within].append(scan)
-    for (target, _), alike in by_target.items():
-        inbound = []
-        for scan in (scan for scan in alike if scan.is_restricted):
-            witnesses = [other for other in alike if other is not scan]
-            if _is_on_source(scan, witnesses):
-                yield Restriction(scan.source, scan.source_ip, "outbound", scan, has_witness=bool(witnesses))
-            else:
-                inbound.append(scan)
-        if inbound:
-            yield Restriction(target.node, target.ip, "inbound", inbound[0], has_witness=len(inbound) > 1)
+        by_source[scan.source, scan.source_ip, scan.within].append(scan)
+    inbound, pairs = set(), set()
+    for scan in _telling(scans):
+        target, alike = scan.target, by_target[scan.target, scan.within]
+        if (target, scan.within) in inbound:
+            continue
+        witnesses = [other for other in alike if other is not scan]
+        if not _is_on_source(scan, witnesses):
+            inbound.add((target, scan.within))
+            has_witness = any(witness.is_restricted for witness in witnesses)
+            yield Restriction(target.node, target.ip, "inbound", scan, has_witness)
+        elif not _is_for_one_peer(scan, by_source[scan.source, scan.source_ip, scan.within]):
+            yield Restriction(scan.source, scan.source_ip, "outbound", scan, has_witness=bool(witnesses))
+        elif (ends := frozenset((scan.source_ip, target.ip))) not in pairs:
+            pairs.add(ends)
+            yield Restriction(target.node, target.ip, "inbound", scan, has_witness=True, is_for_one_peer=True)

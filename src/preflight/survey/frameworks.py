@@ -37,7 +37,7 @@ async def _scan(cluster: Cluster, mesh: Mesh, head: str, free_ports: list[int]) 
         ranges.append(dict.fromkeys(endpoints.values(), RAY_WORKER_PORTS))
     # With one port that is known to be open, a range that is wholly closed shows as closed and not as unreachable.
     listening = {endpoint: mesh.targets[endpoint].port for endpoint in endpoints.values()}
-    return [scan for wanted in ranges for scan in await scan_ranges(cluster, wanted, listening)]
+    return [scan for wanted in ranges for scan in await scan_ranges(cluster, wanted, listening, wanted, mesh.budget)]
 
 
 async def check_ports(cluster: Cluster, mesh: Mesh) -> None:

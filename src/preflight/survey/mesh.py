@@ -11,6 +11,7 @@ from preflight.model.network import Endpoint, Probe, Target
 from preflight.model.ports import PortRange, restrictions
 from preflight.model.topology import Pair
 from preflight.plan import mesh as plan
+from preflight.plan.ports import FOR_FRAMEWORKS, Budget
 from preflight.survey.cluster import Cluster
 from preflight.survey.ports import scan_ranges
 
@@ -60,6 +61,7 @@ class Mesh:
         self.targets: dict[Endpoint, Target] = {}  # a negative port is the errno of a failed bind
         self._probes: dict[Endpoint, dict[str, Probe]] = {}
         self._usable_by_job: list[Endpoint] = []
+        self.budget = Budget()
 
     async def _listen(self) -> bool:
         """Listen on the endpoints that have no listener yet, and tell whether there were any."""
@@ -109,7 +111,9 @@ class Mesh:
             for endpoint, port in listening.items()
             if port > 0 and "ports" not in infos[endpoint.node].facts.unread
         }
-        scans = await scan_ranges(cluster, ranges, listening)
+        used = {endpoint for job in jobs_of(cluster.observations).values() for endpoint in job.needed}
+        with self.budget.holding_back(FOR_FRAMEWORKS if cluster.options.framework else 0):
+            scans = await scan_ranges(cluster, ranges, listening, used, self.budget)
         cluster.record(port_scans=scans)
         await inspect_routes(cluster, {found.node: [] for found in restrictions(scans)})
 
@@ -134,6 +138,7 @@ class Mesh:
                     mesh[endpoint][source] = Probe("no-listener", -target.port)
                 else:
                     to_probe[source].append(target)
+                    self.budget.spend(source, node, 1)
         endpoint_at = {target: endpoint for endpoint, target in self.targets.items()}
         for source, probes in (await probe_targets(self._cluster, to_probe)).items():
             for target, probe in probes.items():

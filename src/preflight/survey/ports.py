@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from preflight.model import calls
 from preflight.model.network import Endpoint
-from preflight.model.ports import (
-    FILTER_ERRORS,
-    HoldRequest,
-    PortRange,
-    PortScan,
-    ScanAnswer,
-    ScanRequest,
-    closed_source_ports,
-)
+from preflight.model.ports import HoldRequest, PortRange, PortScan, ScanAnswer, ScanRequest
 from preflight.plan import ports as plan
 from preflight.survey.agent import Agent, require_one_each
 from preflight.survey.cluster import Cluster
 
-_PORTS_CONFIRMED = 8
-_MAX_CONFIRMATIONS = 4
-_NARROWINGS = 2  # each divides the gap between an open and a closed port by 32
-_WITNESSES = 2
+_PORTS_CONFIRMED = 4
+_MAX_CONFIRMATIONS = 3
+_MAX_NARROWINGS = 10
+_LOOKS = 2  # further grids, where the failures show no pattern yet
+_SCANS_LOOKED_INTO = 2  # to each address, and from each
+_ADDRESSES_FOR_LIMITS = 3  # of each node
+_WITNESSES, _PORTS_WITNESSED = 2, 8
 
 
 class _Question(NamedTuple):
@@ -33,46 +29,66 @@ class _Question(NamedTuple):
     connections: int = 0
 
 
-def _add_answer(scan: PortScan, ports: list[int], answer: ScanAnswer) -> None:
-    if not scan.open and not scan.closed:  # later questions are about a few chosen ports, and show no pattern
-        scan.closed_sources = closed_source_ports(ports, answer)
-    for port, error in zip(ports, answer.errors, strict=True):
-        if not error:
-            scan.open.add(port)
-            scan.closed.pop(port, None)
-        elif error in FILTER_ERRORS and port not in scan.open:
-            scan.closed[port] = error
-    scan.capacity = answer.capacity or scan.capacity
+def _nearest(held: list[int], port: int) -> int:
+    """Return the port that the target listens on in place of this one. `held` is sorted."""
+    at = bisect.bisect_left(held, port)
+    if at < len(held) and held[at] == port:
+        return port
+    return min(held[max(0, at - 1) : at + 1], key=lambda other: abs(other - port))
+
+
+def _worst_few(scans: Iterable[PortScan], most: int) -> list[PortScan]:
+    """Return those with the most closed ports, a few for each address. One rule can fail a scan from every node."""
+    chosen, taken = [], Counter[object]()
+    for scan in sorted(scans, key=lambda scan: -len(scan.closed)):
+        ends = (scan.target, (scan.source, scan.source_ip))
+        if taken[scan.target] == 0 or all(taken[end] < most for end in ends):
+            taken.update(ends)
+            chosen.append(scan)
+    return chosen
 
 
 class _Scanner:
-    def __init__(self, cluster: Cluster, listening: Mapping[Endpoint, int]) -> None:
-        self._cluster, self._listening = cluster, listening
+    def __init__(self, cluster: Cluster, listening: Mapping[Endpoint, int], budget: plan.Budget) -> None:
+        self._cluster, self._listening, self._budget = cluster, listening, budget
         self._timeout = cluster.options.probe_timeout
         self._short_timeout = self._timeout / 4  # enough for a port that is tried again, or only marks an edge
         self.scans: list[PortScan] = []
+        self._of_target: defaultdict[Endpoint, list[PortScan]] = defaultdict(list)  # the next node in the list first
+
+    def _left(self, scan: PortScan) -> int:
+        return self._budget.left(scan.source, scan.target.node)
 
     async def _hold(self, questions: list[_Question]) -> dict[Endpoint, list[int]]:
         """Have the targets listen, and return the ports that our agents hold. No other port is connected to."""
+        ports: defaultdict[Endpoint, set[int]] = defaultdict(set)
+        for question in questions:
+            ports[question.scan.target].update(question.ports)
         wanted: defaultdict[str, dict[Endpoint, HoldRequest]] = defaultdict(dict)
-        for scan, ports, _ in questions:
-            target = scan.target
-            request = wanted[target.node].setdefault(target, HoldRequest(target.ip, target.scope, [], scan.within))
-            request.ports[:] = sorted({*request.ports, *ports} - {self._listening.get(target)})
+        for target, own in ports.items():
+            free = sorted(own - {self._listening.get(target)})
+            wanted[target.node][target] = HoldRequest(target.ip, target.scope, free, self._of_target[target][0].within)
         answers = await self._cluster.ask_each(
             wanted, lambda agent: calls.hold_ports(agent, [*wanted[agent.node].values()])
         )
-        held = {e: ports for node, own in answers.items() for e, ports in zip(wanted[node], own, strict=True)}
-        for endpoint in held.keys() & self._listening.keys():
-            held[endpoint].append(self._listening[endpoint])
-        return held
+        return {e: sorted(held) for node, own in answers.items() for e, held in zip(wanted[node], own, strict=True)}
 
-    async def _ask(self, questions: list[_Question], timeout: float) -> None:
+    def _affordable(self, question: _Question, held: list[int]) -> _Question:
+        """Return a question as it can be asked, and count its connections. Every connection passes through here."""
+        scan, listening = question.scan, self._listening.get(question.scan.target)
+        ports = {p if p == listening else _nearest(held, p) for p in question.ports if held or p == listening}
+        at_once = question.connections and question.connections + plan.RETRIES
+        chosen = plan.spread(sorted(ports), self._left(scan) - at_once)
+        self._budget.spend(scan.source, scan.target.node, len(chosen) + at_once if chosen else 0)
+        return question._replace(ports=chosen)
+
+    async def _ask(self, questions: Iterable[_Question], timeout: float) -> None:
+        questions = [question for question in questions if question.ports]
         held = await self._hold(questions)
         by_source = defaultdict(list)
-        for question in questions:
-            if ports := held.get(question.scan.target):
-                by_source[question.scan.source].append(question._replace(ports=ports))
+        for wanted in questions:
+            if wanted.scan.target in held and (question := self._affordable(wanted, held[wanted.scan.target])).ports:
+                by_source[question.scan.source].append(question)
 
         async def scan(agent: Agent) -> list[ScanAnswer]:
             own = by_source[agent.node]
@@ -84,38 +100,69 @@ class _Scanner:
 
         for source, answers in (await self._cluster.ask_each(by_source, scan)).items():
             for question, answer in zip(by_source[source], answers, strict=True):
-                _add_answer(question.scan, question.ports, answer)
-
-    def _new_scan(self, source: str, target: Endpoint, within: PortRange) -> PortScan:
-        self.scans.append(PortScan(source, self._cluster.observations.mesh[target][source].source, target, within))
-        return self.scans[-1]
+                question.scan.add(question.ports, answer)
 
     def _partly_closed(self) -> list[PortScan]:
         return [scan for scan in self.scans if scan.is_partly_closed]
 
-    async def try_grids(self, ranges: Mapping[Endpoint, PortRange]) -> None:
-        """Scan each endpoint from the next node, so that every node is tried both inbound and outbound."""
+    def _known_port(self, scan: PortScan) -> list[int]:
+        return [self._listening[scan.target]] if scan.target in self._listening else []
+
+    async def try_grids(self, ranges: Mapping[Endpoint, PortRange], used: Collection[Endpoint]) -> None:
+        """Scan each endpoint from all of its peers in the mesh."""
         observations, questions = self._cluster.observations, []
-        for target, ports in plan.grids(observations, ranges).items():
-            peers = plan.peers_of(observations, target)
-            connected = [peer for peer in peers if observations.mesh[target][peer].connected]
-            sources = list(dict.fromkeys([*peers[:1], *connected[:1]]))
-            for source in sources:
-                connections = (
-                    plan.connections_for(observations.nodes[target.node], observations) if source == sources[-1] else 0
-                )
-                questions.append(_Question(self._new_scan(source, target, ranges[target]), ports, connections))
+        for source, target, ports in plan.grids(observations, ranges, used):
+            probe = observations.mesh[target][source]
+            scan = PortScan(source, probe.source, target, ranges[target])
+            self.scans.append(scan)
+            self._of_target[target].append(scan)
+            questions.append(_Question(scan, ports if probe.connected else [*ports, *self._known_port(scan)]))
         await self._ask(questions, self._short_timeout)
+        # A port that opens tells a range that is wholly closed from a node that cannot be reached.
+        all_closed = (scan for scan in self.scans if scan.closed and not scan.open)
+        await self._ask(
+            (_Question(s, [p for p in self._known_port(s) if p not in s.closed]) for s in all_closed),
+            self._short_timeout,
+        )
+
+    async def try_limits(self, turn: int) -> None:
+        """Hold many connections to one address of each node. Two at once would share a node's limit."""
+        observations, questions, seen = self._cluster.observations, [], Counter[str]()
+        for target, scans in self._of_target.items():
+            if target.node in observations.nodes and (reaching := [scan for scan in scans if scan.open]):
+                seen[target.node] += 1
+                scan = reaching[turn % len(reaching)]
+                count = plan.connections_for(observations.nodes[target.node], observations)
+                is_affordable = not turn or self._budget.is_spare(scan.source, target.node, count + plan.RETRIES)
+                if seen[target.node] == turn + 1 and is_affordable:
+                    questions.append(_Question(scan, [min(scan.open)], count))
+        await self._ask(questions, self._timeout)
+
+    async def look_closer(self) -> None:
+        """Try further ports where a few have failed, which shows whether the source or the target port decides."""
+        for look in range(1, _LOOKS + 1):
+            failing, questions = _worst_few(self._partly_closed(), _SCANS_LOOKED_INTO), []
+            for scan in failing:
+                scan.find_closed_sources()
+                if len(scan.closed_ranges()) > 1 and not scan.closed_sources:
+                    wanted = plan.FINE_GRID
+                else:
+                    wanted = plan.FINE_GRID // 2 - len(scan.tried)
+                count = min(wanted, self._left(scan) - _PORTS_CONFIRMED * _MAX_CONFIRMATIONS)
+                questions.append(_Question(scan, sorted({*plan.grid(scan.within, count, -look)} - scan.tried)))
+            await self._ask(questions, self._short_timeout)
+            for scan in failing:
+                scan.find_closed_sources()
 
     async def try_closed_ports_elsewhere(self) -> None:
         """Try on all nodes what is closed on some, since their grids differ and their rules may not."""
         parts = {part for scan in self._partly_closed() for part in scan.closed_ranges()}
         suspects = plan.spread(sorted({part.low for part in parts}), _PORTS_CONFIRMED)
-        questions = []
-        for scan in self.scans if suspects else []:
-            if scan.open and (ports := [port for port in suspects if scan.within.low <= port <= scan.within.high]):
-                questions.append(_Question(scan, ports))
-        await self._ask(questions, self._short_timeout)
+        clean = (scans[0] for scans in self._of_target.values() if not any(scan.closed for scan in scans))
+        await self._ask(
+            (_Question(s, [p for p in suspects if s.within.low <= p <= s.within.high]) for s in clean if s.open),
+            self._short_timeout,
+        )
 
     async def confirm(self) -> None:
         """Try a few closed ports again. Where one opens, the failures came from load, and the rest are forgotten."""
@@ -130,47 +177,61 @@ class _Scanner:
                     if scan.closed:
                         doubtful.append(scan)
 
+    async def narrow(self) -> None:
+        """Find the ends of each closed part, as exactly as the connections that are left allow."""
+        scans = _worst_few(self._partly_closed(), most=1)
+        for _ in range(_MAX_NARROWINGS):
+            await self._ask((_Question(s, plan.around_edges(s, self._left(s))) for s in scans), self._short_timeout)
+
     async def ask_witnesses(self) -> None:
         """Try the same from other nodes, which tells a rule on the listening node from one on the connecting node."""
-        observations, questions = self._cluster.observations, []
-        asked = {(scan.source, scan.target) for scan in self.scans}
-        restricted = {s.target: s for s in self.scans if s.is_restricted}
-        for target, scan in restricted.items():
-            peers = plan.peers_of(observations, target) if target.node in observations.nodes else []
-            others = [peer for peer in peers if (peer, target) not in asked]
-            ports = [min(scan.open)]
-            if scan.capacity and scan.is_limited:
-                count, connections = 1, scan.capacity.wanted  # two witnesses at once would share the limit
-            elif scan.closed_sources:
-                count, connections = 1, 0
-                ports = sorted(scan.open | scan.closed.keys())
+        questions, doubtful = [], []
+        for scans in self._of_target.values():
+            restricted = [scan for scan in scans if scan.is_restricted]
+            others = [scan for scan in scans if scan.open and not scan.is_restricted]
+            if limited := next((scan for scan in restricted if scan.is_limited), None):
+                assert limited.capacity
+                # Only one, since two at once would share the limit.
+                witnesses = [scan for scan in scans if scan.open and scan is not limited][:1]
+                questions += [_Question(scan, [min(scan.open)], limited.capacity.wanted) for scan in witnesses]
+            elif by_source := next((scan for scan in restricted if scan.closed_sources), None):
+                doubtful += others[:1]
+                questions += [_Question(scan, sorted(by_source.tried - scan.tried)) for scan in others[:1]]
             else:
-                count, connections = _WITNESSES, 0
-                ports += plan.spread(sorted(scan.closed), _PORTS_CONFIRMED)
-            questions += [_Question(self._new_scan(p, target, scan.within), ports, connections) for p in others[:count]]
-        await self._ask(questions, self._short_timeout)
+                ports = {port for scan in restricted for port in plan.spread(sorted(scan.closed), 2)}
+                questions += [_Question(s, plan.spread(sorted(ports), _PORTS_WITNESSED)) for s in others[:_WITNESSES]]
+        await self._ask(questions, self._timeout)
+        for scan in doubtful:
+            scan.find_closed_sources()
 
-    async def narrow(self) -> None:
-        """Find the exact ends of each closed part."""
-        for _ in range(_NARROWINGS):
-            edges = [_Question(scan, ports) for scan in self._partly_closed() if (ports := plan.around_edges(scan))]
-            await self._ask(edges, self._short_timeout)
+    def worth_keeping(self) -> list[PortScan]:
+        """Return one scan of each address, and all that bear on a failure. A large mesh has too many to keep."""
+        failing = [scan for scan in self.scans if scan.closed or scan.is_limited]
+        targets, sources = {scan.target for scan in failing}, {scan.source for scan in failing}
+        return [
+            s for s in self.scans if s.target in targets or s.source in sources or s is self._of_target[s.target][0]
+        ]
 
 
 async def scan_ranges(
-    cluster: Cluster, ranges: Mapping[Endpoint, PortRange], listening: Mapping[Endpoint, int] | None = None
+    cluster: Cluster,
+    ranges: Mapping[Endpoint, PortRange],
+    listening: Mapping[Endpoint, int],
+    used: Collection[Endpoint],
+    budget: plan.Budget,
 ) -> list[PortScan]:
     """Scan a range of ports on each of these endpoints, which the mesh must have probed.
 
-    `listening` gives a port of the range that the endpoint's agent holds already. A healthy cluster takes one round.
+    `listening` gives a port that the endpoint's agent holds already. The endpoints in `used` are tried the most.
     """
-    scanner = _Scanner(cluster, listening or {})
-    await scanner.try_grids(
-        {endpoint: ranges[endpoint] for endpoint in plan.scannable(cluster.observations, list(ranges))}
-    )
+    scanner = _Scanner(cluster, listening, budget)
+    await scanner.try_grids({e: ranges[e] for e in plan.scannable(cluster.observations, list(ranges))}, used)
+    for turn in range(_ADDRESSES_FOR_LIMITS if any(within.ephemeral for within in ranges.values()) else 0):
+        await scanner.try_limits(turn)
+    await scanner.look_closer()
     await scanner.try_closed_ports_elsewhere()
     await scanner.confirm()
     await scanner.narrow()
     await scanner.ask_witnesses()
     await cluster.ask_each({scan.target.node for scan in scanner.scans}, calls.release_ports)
-    return scanner.scans
+    return scanner.worth_keeping()

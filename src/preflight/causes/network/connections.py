@@ -67,6 +67,15 @@ CLOSED_PORTS = Cause(
     job_error=SYSTEM_ERROR,
     drains=True,
 )
+CLOSED_PORTS_BETWEEN = Cause(
+    LINK_BLOCKED,
+    "A firewall closes some of the ports that the kernel picks from, only between certain nodes. The job starts only "
+    "when it happens to miss them.",
+    action="network",
+    fix=Fix("Allow the whole range of ports between these nodes. The rule can be at either end."),
+    fix_at=_FIREWALL_AT,
+    job_error=SYSTEM_ERROR,
+)
 CLOSED_FRAMEWORK_PORTS = Cause(
     LINK_BLOCKED,
     "A firewall closes {side} ports that a framework needs.",

@@ -1,5 +1,7 @@
 """Links that work, but badly. `{direction}` is as for connections, and `{when}` says between which readings."""
 
+from dataclasses import replace
+
 from preflight.causes.cause import Cause, Code, Fix
 
 _TRAFFIC = "Traffic {direction} {this node|these nodes}"
@@ -22,6 +24,9 @@ FLAPPING = Cause(
     job_error="Connection reset, a timeout, or a retry count exceeded",
     drains=True,
     hides=("link.slow", "link.loss", "link.blocked", "link.mtu"),
+)
+RDMA_FLAPPING = replace(
+    FLAPPING, summary="{An RDMA port|RDMA ports} went down or came up {when}.", hides=("link.slow",), column="rdma"
 )
 
 LINK_SLOW = Code(

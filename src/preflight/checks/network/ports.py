@@ -7,7 +7,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from preflight.checks.fault import BY_GLOO_INTERFACE, BY_NCCL_INTERFACE, SYSTEM_ERROR, Fault
+from preflight.causes.incomplete import PORT_RANGE_UNTESTED
+from preflight.causes.network.connections import (
+    CLOSED_PORTS,
+    CLOSED_PORTS_BETWEEN,
+    CONNECTION_LIMIT,
+    UNUSED_NETWORK_BLOCKED,
+)
+from preflight.checks.fault import BY_GLOO_INTERFACE, BY_NCCL_INTERFACE, Fault
 from preflight.checks.network import firewall
 from preflight.checks.view import ClusterView
 from preflight.model.network import Endpoint
@@ -38,49 +45,43 @@ def describe_limit(capacity: Capacity) -> str:
     return f"{capacity.opened} of {capacity.wanted} connections opened, and more were {_describe_error(capacity.errno)}"
 
 
-def _alternatives(found: Restriction) -> str:
-    if found.direction == "outbound":
-        return "Other nodes get through, so the rule is on the way out, or is about this address."
-    if found.has_witness:
-        return "If no firewall is on there, check the security group or the network ACL."
-    return "If no firewall is on there, check the security group and the outbound rules of the other node."
+def _other_place(found: Restriction) -> list[str]:
+    """Return where else the rule can be, as far as the scans show."""
+    if found.direction == "outbound" and found.has_witness:
+        return ["Other nodes get through, so the rule is on the way out, or is about this address."]
+    peer = found.scan.source if found.direction == "inbound" else found.scan.target.node
+    return [] if found.has_witness else [f"No third node tried this, so the rule may be on {peer} instead."]
 
 
 def _fault(view: ClusterView, found: Restriction) -> Fault:
     scan, node = found.scan, found.node
     blocks = firewall.address_blocks(view.topology.network_of[scan.target].members.values())
+    side: str = found.direction
     if scan.capacity and scan.is_limited:
-        summary = f"A firewall limits the number of {found.direction} connections, and the job needs more."
-        detail = describe_limit(scan.capacity)
-        fix = f"{LIFT_THE_LIMIT} {_alternatives(found)}"
-        command = firewall.list_command(view, node)
+        cause, detail = CONNECTION_LIMIT, describe_limit(scan.capacity)
+        commands = {node: firewall.list_command(view, node)}
     elif scan.closed_sources:
+        cause, detail, side = CLOSED_PORTS, f"connections from ports {_list(scan.closed_sources)} fail", "source"
         # Connections to the master use those source ports too.
         ports = firewall.ports_to_open(view, (scan.source, scan.target.node), with_master=True)
-        summary = "A firewall closes some of the source ports that the kernel picks, so connections fail at random."
-        detail = f"connections from ports {_list(scan.closed_sources)} fail"
-        fix = f"Allow all of TCP {_list(ports)} between the nodes. A filter without state must let the replies in too."
-        command = firewall.allow_commands(view, node, ["inbound", "outbound"], blocks, ports)
+        commands = {node: firewall.allow_commands(view, node, ["inbound", "outbound"], blocks, ports)}
     else:
-        summary = (
-            f"A firewall closes some of the {found.direction} ports that NCCL picks from. "
-            "The job starts only when it happens to miss them."
-        )
-        detail = describe_closed(scan)
-        fix = f"Allow all of TCP {scan.within} between the nodes. {_alternatives(found)}"
-        command = firewall.allow_commands(view, node, [found.direction], blocks, [scan.within])
+        cause, detail = CLOSED_PORTS, describe_closed(scan)
+        commands = {node: firewall.allow_commands(view, node, [found.direction], blocks, [scan.within])}
+        if found.is_for_one_peer:
+            cause = CLOSED_PORTS_BETWEEN
+            commands[scan.source] = firewall.allow_commands(view, scan.source, ["outbound"], blocks, [scan.within])
     return Fault(
-        code="link.blocked",
-        nodes={node: ""},
-        summary=summary,
-        evidence=[f"{scan.source} -> {scan.target.node} {scan.target}: {detail}"],
-        fix=fix,
-        commands={node: command},
-        job_error=SYSTEM_ERROR,
+        cause=cause,
+        values={"side": side},
+        nodes=dict.fromkeys(commands, ""),
+        evidence=[f"{scan.source} -> {scan.target.node} {scan.target}: {detail}", *_other_place(found)],
+        commands=commands,
+        side=None if found.is_for_one_peer else "in" if found.direction == "inbound" else "out",
     )
 
 
-def _by_use(view: ClusterView, fault: Fault, endpoint: Endpoint) -> Fault:
+def _by_use(view: ClusterView, fault: Fault, found: Restriction, endpoint: Endpoint) -> Fault:
     """Weigh a fault by what the job does with the address. A passing all_reduce refutes none: it may have been luck."""
     job = view.jobs[endpoint.node]
     if view.main.members.get(endpoint.node) == endpoint:
@@ -90,16 +91,12 @@ def _by_use(view: ClusterView, fault: Fault, endpoint: Endpoint) -> Fault:
         is_used = view.observations.options.backend != "gloo" or endpoint in job.gloo_endpoints
         return avoidable if is_used else avoidable.as_warning()
     if endpoint in job.gloo_endpoints:
-        avoidable = replace(fault, settings_fix=BY_GLOO_INTERFACE, summary=f"On Gloo's interface: {fault.summary}")
+        evidence = [*fault.evidence, f"Only Gloo would use {endpoint.interface}."]
+        avoidable = replace(fault, settings_fix=BY_GLOO_INTERFACE, evidence=evidence)
         return avoidable if view.needs_gloo else avoidable.as_warning()
-    summary = f"On a network that the job's TCP traffic does not use: {fault.summary}"
-    return replace(fault, severity="info", summary=summary, job_error="")
-
-
-def restricted_nodes(view: ClusterView, endpoints: dict[str, Endpoint]) -> set[str]:
-    """Return the nodes whose endpoint among these has closed ports or a connection limit."""
-    found = view.topology.restrictions
-    return {each.node for each in found if each.node in endpoints and endpoints[each.node].ip == each.ip}
+    direction = "between" if found.is_for_one_peer else "to" if found.direction == "inbound" else "from"
+    values = {"direction": direction, "network": view.topology.network_of[found.scan.target].name}
+    return replace(fault, cause=UNUSED_NETWORK_BLOCKED, values=values, severity="info")
 
 
 def _untested_faults(view: ClusterView) -> Iterator[Fault]:
@@ -109,12 +106,9 @@ def _untested_faults(view: ClusterView) -> Iterator[Fault]:
         is_needed = scan.target in view.needed and scan.source in view.jobs
         if is_untested and is_needed and with_gaps.isdisjoint((scan.source, scan.target.node)):
             yield Fault(
-                code="check.incomplete",
+                cause=PORT_RANGE_UNTESTED,
                 severity="warn",
                 nodes={scan.target.node: f"ports {scan.within} on {scan.target}"},
-                summary="The range of ports was not tested, because no port or file descriptor was free.",
-                fix="Run again when the node is less busy, or raise ulimit -n.",
-                column="in",
             )
 
 
@@ -131,5 +125,5 @@ def port_faults(view: ClusterView, explained: Collection[Endpoint]) -> Iterator[
         if found.scan.closed_sources and (found.node, found.ip) in closed:
             continue  # one rule without state closes a port to connections and to replies alike
         if (own := endpoint_of(view, found)) not in explained:
-            yield _by_use(view, _fault(view, found), own)
+            yield _by_use(view, _fault(view, found), found, own)
     yield from _untested_faults(view)

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from preflight.causes import Cause
+from preflight.causes.incomplete import SLOW_BEHIND_UPLINK
+from preflight.causes.network import quality
 from preflight.checks.evidence import shorten
 from preflight.checks.fault import Fault
 from preflight.checks.network.patterns import Pattern, patterns
@@ -16,41 +19,22 @@ from preflight.model.throughput import Throughput
 from preflight.model.topology import Pair
 from preflight.text import quote, rate
 
-_TRAFFIC = {
-    "everywhere": "All traffic",
-    "inbound": "Traffic to {this node|these nodes}",
-    "outbound": "Traffic from {this node|these nodes}",
-    "both": "Traffic to and from {this node|these nodes}",
-    "some": "Traffic between {this node|these nodes} and some others",
-    "pair": "Traffic between some of these nodes",
-}
-_JOB_ERROR = "No error: every collective runs at the speed of the slowest link"
-_CHECK_THE_LINK = "Check the negotiated speed, the error counters, the cable and the switch port."
 _GROUPS_SHOWN = 6
 
 
 class _Rule(NamedTuple):
-    code: str
+    cause: Cause
     severity: Severity
     is_bad: Test
-    predicate: str
-    blames_link: bool = True
 
 
 def _rules(speeds: Speeds) -> list[_Rule]:
     """Return the rules in order. A slow link overflows its queue, so its losses are a symptom."""
-    floor = f"--min-bandwidth {speeds.floor:g}"
     return [
-        _Rule("link.slow", "fail", lambda r: speeds.is_below_floor(r) and not r.cpu_bound, f"is below {floor}"),
-        _Rule("link.slow", "warn", speeds.is_slow, "is much slower than usual in this cluster"),
-        _Rule("link.loss", "warn", speeds.is_lossy, "is retransmitted much more than usual in this cluster"),
-        _Rule(
-            "link.slow",
-            "warn",
-            speeds.is_below_floor,
-            f"measured below {floor}. It was limited by the CPU, so the link may be faster",
-            blames_link=False,
-        ),
+        _Rule(quality.BELOW_MIN_BANDWIDTH, "fail", lambda r: speeds.is_below_floor(r) and not r.cpu_bound),
+        _Rule(quality.SLOW_LINK, "warn", speeds.is_slow),
+        _Rule(quality.RETRANSMITS, "warn", speeds.is_lossy),
+        _Rule(quality.CPU_BOUND, "warn", speeds.is_below_floor),
     ]
 
 
@@ -83,30 +67,22 @@ def _is_own_fault(speeds: Speeds, pattern: Pattern) -> bool:
 
 
 def _link_fault(speeds: Speeds, rule: _Rule, pattern: Pattern) -> Fault:
-    interfaces = {node: quote(speeds.network.members[node].interface) for node in pattern.nodes if rule.blames_link}
+    blamed = [] if rule.cause is quality.CPU_BOUND else pattern.nodes
+    interfaces = {node: quote(speeds.network.members[node].interface) for node in blamed}
     return Fault(
-        code=rule.code,
+        cause=rule.cause,
+        values={"direction": pattern.direction, "floor": f"{speeds.floor:g}"},
         severity=rule.severity,
         nodes=dict.fromkeys(pattern.nodes, ""),
-        summary=f"{_TRAFFIC[pattern.kind]} {rule.predicate}.",
         evidence=_measurements(speeds, pattern.cells),
-        fix=_CHECK_THE_LINK if rule.blames_link else "Raise --streams, or measure on idle nodes.",
         commands={node: f"ethtool {name}; ip -s link show {name}" for node, name in interfaces.items()},
-        job_error=_JOB_ERROR,
-        action=None if rule.blames_link else "retry",
+        side=pattern.side,
     )
 
 
 def _unconfirmed(speeds: Speeds, pattern: Pattern) -> Fault:
-    return Fault(
-        code="check.incomplete",
-        severity="warn",
-        nodes=dict.fromkeys(pattern.nodes, ""),
-        summary="{This node was|These nodes were} slow, perhaps only because of an uplink.",
-        evidence=_measurements(speeds, pattern.cells),
-        fix="The sweep could not measure {it|each} alone with a sound node of its own rack. Sweep one rack at a time.",
-        column="in",
-    )
+    nodes, evidence = dict.fromkeys(pattern.nodes, ""), _measurements(speeds, pattern.cells)
+    return Fault(cause=SLOW_BEHIND_UPLINK, severity="warn", nodes=nodes, evidence=evidence)
 
 
 def _node_faults(speeds: Speeds) -> Iterator[Fault]:
@@ -143,16 +119,14 @@ def _uplink_faults(speeds: Speeds) -> Iterator[Fault]:
     names = [brief(speeds.groups[at]) for at in sorted({at for ends in slow for at in ends})]
     between = " and ".join(names) if len(names) == 2 else f"{len(names)} groups of nodes"
     under_floor = any(speeds.always(speeds.is_below_floor, pair) for pair in cells)
+    floor = [f"the speed is below --min-bandwidth {speeds.floor:g}"] if under_floor else []
+    groups = shorten([f"group: {name}" for name in names], _GROUPS_SHOWN)
     yield Fault(
-        code="link.uplink",
+        cause=quality.SLOW_UPLINK,
+        values={"groups": between},
         severity="fail" if under_floor else "warn",
         nodes={},
-        summary=f"Traffic is slow between {between}, and fine inside each group."
-        + (f" It is below --min-bandwidth {speeds.floor:g}." if under_floor else ""),
-        evidence=[*shorten([f"group: {name}" for name in names], _GROUPS_SHOWN), *_measurements(speeds, cells)],
-        fix="Check the links between the switches of these groups. No node is at fault for this. "
-        "Until it is fixed, keep each job inside one group.",
-        job_error=_JOB_ERROR,
+        evidence=[*floor, *groups, *_measurements(speeds, cells)],
     )
 
 
