@@ -16,6 +16,7 @@ from support.nics import describe_nics, lay_nics, write_line
 RECORDED = Path(__file__).parents[1] / "data/h100/driver"
 _HERE = Path(__file__).parent
 _RESERVED_MIB = 480
+_NO_DEVICE = 100
 _UVM_MAJOR = os.major(os.stat(os.devnull).st_rdev)  # so that /dev/null can stand in for the device
 
 
@@ -47,6 +48,8 @@ class Box:
     sm: int = 90
     cuda: int = 12040
     cuda_status: int = 0
+    withheld: int = 0  # further GPUs on the bus, whose device files a scheduler keeps from the login
+    failed: int = 0  # further GPUs on the bus, which the driver could not start
     nvml_status: int = 0
     lost_gpu: int = -1  # one that NVML cannot open
     lacks: tuple = ()  # the beginnings of the fields that an old nvidia-smi does not know
@@ -132,8 +135,10 @@ def _lay_smi(root, box, gpu_fields):
 
 def _lay_nvidia(root, box):
     (root / "sys/class/pci_bus").mkdir(parents=True)
-    for index in range(0 if box.wsl else box.gpus):
+    for index in range(0 if box.wsl else box.gpus + box.failed + box.withheld):
         bus = _bus(index)
+        if index < (box.gpus if box.cuda_status != _NO_DEVICE else 0) + box.failed:
+            write_line(root / f"dev/nvidia{index}", "")
         write_line(root / f"sys/bus/pci/devices/{bus}:00.0/vendor", "0x10de")
         write_line(root / f"sys/bus/pci/devices/{bus}:00.0/class", "0x030200")
         if box.pci_paths:

@@ -1,8 +1,9 @@
-"""Link changes and error counts of interfaces and RDMA ports, from sysfs."""
+"""The kernel's counters: link changes and errors, and the work of CPUs and links."""
 
 from __future__ import annotations
 
 import os
+import time
 
 from .files import entries, read
 
@@ -41,3 +42,37 @@ def snapshot(interfaces: list[str], ports: list[str], root: str = "") -> dict[st
         device, _, number = port.rpartition(":")
         found[port] = {port: _numbers(f"{root}/sys/class/infiniband/{device}/ports/{number}/counters", _OF_PORTS)}
     return found
+
+
+def _ticks(root: str) -> tuple[int, int, int]:
+    """Return the number of cores, and the ticks that they have worked and that have passed."""
+    rows = [line.split() for line in read(f"{root}/proc/stat").splitlines() if line.startswith("cpu")]
+    if not rows:
+        return 0, 0, 0
+    user, nice, system, idle, iowait, irq, softirq, steal = map(int, rows[0][1:9])
+    worked = user + nice + system + irq + softirq
+    return len(rows) - 1, worked, worked + idle + iowait + steal
+
+
+def _traffic(interfaces: list[str], ports: list[str], root: str) -> dict[str, int]:
+    """Return the bytes that each link has received and sent."""
+    rows = [line.replace(":", " ").split() for line in read(f"{root}/proc/net/dev").splitlines()[2:]]
+    found = {row[0]: int(row[1]) + int(row[9]) for row in rows if row[0] in interfaces}
+    for port in ports:
+        device, _, number = port.rpartition(":")
+        folder = f"{root}/sys/class/infiniband/{device}/ports/{number}/counters"
+        found[port] = 4 * sum(_numbers(folder, ("port_rcv_data", "port_xmit_data")).values())  # they count words
+    return found
+
+
+def activity(interfaces: list[str], ports: list[str], seconds: float, root: str = "") -> dict[str, object]:
+    """Watch the CPUs and these links for a moment."""
+    start, (cores, worked, passed), before = time.monotonic(), _ticks(root), _traffic(interfaces, ports, root)
+    time.sleep(seconds)
+    (_, worked_now, passed_now), after = _ticks(root), _traffic(interfaces, ports, root)
+    elapsed = time.monotonic() - start
+    return {
+        "cores": cores,
+        "busy_cores": cores * (worked_now - worked) / max(1, passed_now - passed),
+        "gbps": {link: (after.get(link, 0) - count) * 8e-9 / elapsed for link, count in before.items()},
+    }

@@ -1,20 +1,23 @@
-"""The GPUs that a job would see, whoever made them, and whether others are using them."""
+"""The GPUs that a job would see, whoever made them, and the nodes that others are using."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import structs
 
 from preflight.model.gpus import GpuProcess, GpuState, Hardware, ListedGpu
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
+from preflight.text import count, rate
 
 Vendor = Literal["NVIDIA", "AMD"]
 
 LEAST_FREE_MIB = 1024  # a CUDA context and NCCL's buffers
 # Desktop programs hold 10 to 100 MiB each, and a process that has only started torch holds about 500.
 _LEAST_JOB_MIB = 256
-_IDLE_AMD_MIB = 1024  # amdgpu counts its own tables as used memory
+_RESERVED_MIB = 1024  # for its own tables, which amdgpu counts as used and NVIDIA's driver as not free
 _DRIVER_MIB = 16
 _LEAST_BUSY_PERCENT = 10
 # A screen explains some load, and a run should not skip a GPU for a little.
@@ -22,18 +25,20 @@ _HEAVY_MIB, _HEAVY_PERCENT = 4096, 50
 _DESKTOP = ("Xorg", "Xwayland", "gnome-", "kwin", "plasmashell", "chrome", "chromium", "firefox", "xdg-desktop-")
 _SERVICES = ("nvidia-cuda-mps", "nv-hostengine", "dcgm", "nvidia-persistenced")
 _NO_STATE = GpuState()
+_READERS = {"cards", "amd", "listed", "processes"}  # of the agent; if one raised, a user may have been missed
+_LEAST_BUSY_CORES, _LEAST_BUSY_SHARE, _LEAST_BUSY_GBPS = 2, 0.25, 0.1  # more than daemons and monitoring take
 
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """A GPU that the job would see."""
+    """A GPU, and its use before preflight put any load on it."""
 
-    ordinal: int  # as torch numbers it
+    ordinal: int  # as torch numbers it, or among all of a node's GPUs as the driver does
     bus_id: str
     capability: tuple[int, int] | None
     listed: ListedGpu | None
     vendor: Vendor = "NVIDIA"
-    state: GpuState = _NO_STATE  # from before preflight put any load on it
+    state: GpuState = _NO_STATE
     has_screen: bool = False
 
     @property
@@ -54,14 +59,22 @@ class Gpu:
     def is_full(self) -> bool:
         return bool(self.listed and self.listed.free_mib is not None and self.listed.free_mib < LEAST_FREE_MIB)
 
+    @property
+    def used_mib(self) -> int | None:
+        """The memory in use. Without a reading of it, that is all which is not free."""
+        listed = self.listed
+        if self.state.used_mib is None and listed and listed.total_mib and listed.free_mib is not None:
+            return listed.total_mib - listed.free_mib
+        return self.state.used_mib
+
     def has_unseen_user(self, sweep: bool) -> bool:
         """Tell whether memory or load show a process that is not listed, as those of other containers are not."""
         if self.users or self.state.mig:  # with MIG the figures include other people's instances
             return False
-        used, load = self.state.used_mib, self.state.utilization or 0
+        used, load = self.used_mib, self.state.utilization or 0
         least_mib, least_load = _HEAVY_MIB, _HEAVY_PERCENT
         if sweep and not self.has_screen and not self.state.coherent:
-            least_mib = _IDLE_AMD_MIB if self.vendor == "AMD" else _LEAST_JOB_MIB
+            least_mib = _RESERVED_MIB if self.vendor == "AMD" or self.state.used_mib is None else _LEAST_JOB_MIB
             least_load = _LEAST_BUSY_PERCENT
         listed_mib = sum(process.used_mib or 0 for process in (self.listed.processes if self.listed else []))
         may_be_file_cache = self.state.coherent and not sweep  # a sweep would rather skip a node than disturb a job
@@ -132,25 +145,30 @@ def named_by_environment(info: NodeInfo) -> list[ListedGpu]:
     return gpus
 
 
+def _gpu(info: NodeInfo, ordinal: int, bus_id: str, capability: tuple[int, int] | None, listed: ListedGpu | None) -> Gpu:
+    hardware = hardware_of(info)
+    state = hardware.readings[0].get(bus_id, _NO_STATE) if hardware.readings else _NO_STATE
+    on_desktop = listed is not None and any(process.name.startswith(_DESKTOP) for process in listed.processes)
+    has_screen = hardware.wsl or on_desktop or bool(state.display)
+    return Gpu(ordinal, bus_id, capability, listed, vendor_of(info) or "NVIDIA", state, has_screen)
+
+
 def visible_gpus(info: NodeInfo) -> list[Gpu]:
     """Return the GPUs that the job would see, in torch's order."""
     hardware, vendor = hardware_of(info), vendor_of(info)
     if not vendor or (vendor == "AMD" and not (hardware.amd and hardware.amd.kfd_accessible)):
         return []
-    first_reading = hardware.readings[0] if hardware.readings else {}
-
-    def gpu(ordinal: int, bus_id: str, capability: tuple[int, int] | None, listed: ListedGpu | None) -> Gpu:
-        state = first_reading.get(bus_id, _NO_STATE)
-        on_desktop = listed is not None and any(process.name.startswith(_DESKTOP) for process in listed.processes)
-        return Gpu(
-            ordinal, bus_id, capability, listed, vendor, state, hardware.wsl or on_desktop or bool(state.display)
-        )
-
     # Where libcuda could not be asked, torch may know a way to it that the agent does not.
     if vendor == "AMD" or hardware.cuda.status is None:
-        return [gpu(at, listed.bus_id, None, listed) for at, listed in enumerate(named_by_environment(info))]
+        return [_gpu(info, at, listed.bus_id, None, listed) for at, listed in enumerate(named_by_environment(info))]
     rows = {listed.bus_id: listed for listed in hardware.listed}
-    return [gpu(at, d.bus_id, d.capability, rows.get(d.bus_id)) for at, d in enumerate(hardware.cuda.devices)]
+    return [_gpu(info, at, d.bus_id, d.capability, rows.get(d.bus_id)) for at, d in enumerate(hardware.cuda.devices)]
+
+
+def all_gpus(info: NodeInfo) -> list[Gpu]:
+    """Return every GPU that the driver lists, each as a whole: the use of any MIG instance is a use of the GPU."""
+    gpus = [_gpu(info, listed.index, listed.bus_id, None, listed) for listed in listed_gpus(info)]
+    return [replace(gpu, state=structs.replace(gpu.state, mig=False)) if gpu.state.mig else gpu for gpu in gpus]
 
 
 def mig_count(hardware: Hardware) -> int:
@@ -167,10 +185,38 @@ def is_left_alone(gpu: Gpu, observations: Observations) -> bool:
     return not observations.options.use_busy_gpus and is_busy(gpu, observations.options.sweep)
 
 
+def why_use_is_unknown(info: NodeInfo) -> str:
+    """Say why a job on one of the node's GPUs could go unnoticed, or return nothing."""
+    hardware = info.hardware
+    if not hardware or hardware.hung or not _READERS.isdisjoint(hardware.unread):
+        return "the GPUs could not be read"
+    gpus, present = all_gpus(info), max(installed_count(info), len(hardware.cuda.devices))
+    if len(gpus) < present and not (gpus and hardware.opens_all_cards):  # then the missing one has failed
+        return f"the driver lists {len(gpus)} of {count(present, 'GPU')} to this login"
+    if unread := [gpu for gpu in gpus if gpu.used_mib is None and gpu.state.utilization is None]:
+        return f"the driver shows neither the memory nor the load of {count(len(unread), 'GPU')}"
+    return ""
+
+
+def other_work(info: NodeInfo) -> list[str]:
+    """Describe the CPUs and the links that something is using."""
+    if not (activity := info.activity):
+        return []
+    signs = [f"{link} carries {rate(gbps)}" for link, gbps in activity.gbps.items() if gbps >= _LEAST_BUSY_GBPS]
+    # A container with no NIC of its own shares the CPUs with its neighbours, and their work is not the node's.
+    is_machine = any(link.kind in ("ethernet", "infiniband") for link in info.facts.links)
+    if is_machine and activity.busy_cores >= max(_LEAST_BUSY_CORES, _LEAST_BUSY_SHARE * activity.cores):
+        signs.append(f"{activity.busy_cores:.0f} of {activity.cores} cores are busy")
+    return signs
+
+
 def idle_nodes(observations: Observations) -> list[str]:
-    """Return the nodes that load may be sent through."""
-    return [
-        node
-        for node, info in observations.nodes.items()
-        if not any(is_left_alone(gpu, observations) for gpu in visible_gpus(info))
-    ]
+    """Return the nodes that load may be sent through. A node whose load is unknown is busy."""
+    options = observations.options
+
+    def is_idle(info: NodeInfo) -> bool:
+        in_use = any(is_busy(gpu, options.sweep) for gpu in all_gpus(info))
+        is_unknown = why_use_is_unknown(info) or (options.sweep and not info.activity)
+        return not (in_use or is_unknown or other_work(info))
+
+    return [node for node, info in observations.nodes.items() if options.use_busy_gpus or is_idle(info)]

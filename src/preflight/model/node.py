@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from preflight.model.activity import Activity
 from preflight.model.facts import Facts, Software, TorchRuntime
 from preflight.model.gpus import Hardware
 from preflight.model.network import Address, Endpoint, Link, Names, Resolution
@@ -24,6 +25,7 @@ class NodeInfo:
     rdma: RdmaFacts | None = None
     names: Names | None = None
     torch: TorchRuntime | None = None
+    activity: Activity | None = None  # read only in a sweep
     software_known: bool = True  # false where reading it failed, which is not the same as having no torch
 
     @cached_property

@@ -88,6 +88,8 @@ async def _stages(cluster: Cluster, inventory: Inventory, hosts: HostList, conne
     mesh = Mesh(cluster)
     await _discover(cluster, inventory, mesh, hosts, connect)
     if cluster.observations.nodes:
+        if cluster.options.sweep:
+            await counters.read_activity(cluster)
         await _verify(cluster, mesh)
         if cluster.options.sweep:
             await _measure(cluster, mesh)

@@ -1,11 +1,13 @@
-"""Read the links' counters around a sweep's load."""
+"""Read the nodes' counters before and after a sweep's load."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Awaitable
+from dataclasses import replace
 
 from preflight.model import calls
+from preflight.model.activity import Activity
 from preflight.model.addresses import is_link_local, is_loopback
 from preflight.model.counters import EarlierSweep, Reading, Snapshot
 from preflight.model.job import NodeJob, jobs_of
@@ -34,6 +36,18 @@ async def read_counters(cluster: Cluster) -> None:
 
     reading = Reading(time.time(), await cluster.ask_each(jobs, read))
     cluster.record(counters=[*cluster.observations.counters, reading])
+
+
+async def read_activity(cluster: Cluster) -> None:
+    """Look for jobs that use no GPU. This must run while preflight itself is doing nothing on the nodes."""
+    jobs = jobs_of(cluster.observations)
+
+    def read(agent: Agent) -> Awaitable[Activity]:
+        job = jobs[agent.node]
+        return calls.activity(agent, _interfaces(job), [port.name for port in job.transport.ports])
+
+    found, infos = await cluster.ask_each(jobs, read), cluster.observations.nodes
+    cluster.record(nodes={node: replace(info, activity=found.get(node)) for node, info in infos.items()})
 
 
 def earlier_sweep(path: str) -> EarlierSweep | None:

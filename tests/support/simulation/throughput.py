@@ -9,6 +9,9 @@ class ThroughputAnswers:
         names = [name for name in (*interfaces, *ports) if name not in bridges]
         return {name: {name: self.world.counters(self.machine.name, name)} for name in names}
 
+    def counters_activity(self, interfaces, ports, seconds):
+        return self.world.activity(self.machine.name)
+
     def join_round(self, number, target):
         """The transfers that are asked for in one turn of the event loop run at the same time."""
         if not self.world.round:

@@ -1,5 +1,6 @@
 """GPUs that the job is not given, or that are full or in use."""
 
+from preflight.causes import incomplete
 from preflight.causes.admin import as_root
 from preflight.causes.cause import Cause, Fix, Place
 from preflight.causes.gpus.codes import GPU_BUSY, GPU_COUNT, GPU_DUPLICATE, GPU_MEMORY
@@ -185,4 +186,18 @@ HELD_EXCLUSIVELY = Cause(
     "retry",
     Fix("Find that process with `nvidia-smi`, and see that each rank touches only its own GPU."),
     job_error="CUDA-capable device(s) is/are busy or unavailable",
+)
+USE_UNKNOWN = Cause(
+    incomplete.CHECK_INCOMPLETE,
+    "A job may be running on GPUs that this login cannot read, so {this node was|these nodes were} not measured.",
+    "configure",
+    Fix("Sweep as a user who sees every GPU. If you know that no job runs there, give --use-busy-gpus."),
+    hides=("collective.skipped",),
+    column="gpu",
+)
+NODE_AT_WORK = Cause(
+    incomplete.CHECK_INCOMPLETE,
+    "Something is using the CPUs or links of {this node|these nodes}, so {it was|they were} not measured.",
+    "retry",
+    Fix("Sweep again when the work has ended. To send load through busy nodes all the same, give --use-busy-gpus."),
 )

@@ -16,7 +16,7 @@ from preflight.checks.gpus.speed import product_faults, speed_faults
 from preflight.checks.rdma.log import logged_rdma_faults
 from preflight.checks.view import ClusterView, logs_of
 from preflight.model.collective import Attempt
-from preflight.model.gpu_use import has_gpus
+from preflight.model.gpu_use import has_gpus, idle_nodes
 from preflight.model.job import same_in_effect
 from preflight.model.nccl.variables import can_be_suspected
 from preflight.model.ranks import unable_nodes
@@ -50,7 +50,7 @@ def skip_reason(view: ClusterView, usable: list[str]) -> str:
 def skipped_faults(view: ClusterView, usable: list[str], earlier: list[Fault]) -> Iterator[Fault]:
     """Report the usable nodes whose GPUs NCCL did not run on."""
     observations = view.observations
-    busy = observations.options.sweep and any(fault.code in ("gpu.busy", "gpu.memory") for fault in earlier)
+    busy = observations.options.sweep and len(idle_nodes(observations)) < len(observations.nodes)
     explained = busy and bool(observations.attempts)
     ran = {node for attempt in observations.attempts if attempt.backend == "nccl" for node in attempt.group.nodes}
     reported = ran | set(unable_nodes(observations))

@@ -1,4 +1,4 @@
-"""GPUs that others are using."""
+"""GPUs and nodes that others are using."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from preflight.causes.gpus import use
 from preflight.checks.fault import Fault
-from preflight.model.gpu_use import Gpu, is_busy
+from preflight.model.gpu_use import Gpu, all_gpus, is_busy, other_work, why_use_is_unknown
+from preflight.model.node import NodeInfo
 from preflight.options import Options
 
 _GPUS_SHOWN = 4
@@ -16,10 +17,8 @@ def _use(gpu: Gpu) -> str:
     if gpu.users:
         return f"GPU {gpu.ordinal}: {gpu.users[0].name} (pid {gpu.users[0].pid})"
     signs = []
-    if gpu.state.used_mib is not None:
-        signs.append(f"{gpu.state.used_mib:,} MiB in use")
-    elif gpu.is_full and gpu.listed:
-        signs.append(f"{gpu.listed.free_mib} MiB free")
+    if gpu.used_mib is not None:
+        signs.append(f"{gpu.used_mib:,} MiB in use")
     if gpu.state.utilization:
         signs.append(f"{gpu.state.utilization}% load")
     return f"GPU {gpu.ordinal}: {' and '.join(signs)}, from a process that is not visible from here"
@@ -39,3 +38,15 @@ def busy_faults(node: str, gpus: list[Gpu], options: Options) -> Iterator[Fault]
             nodes={node: "; ".join(f"GPU {gpu.ordinal}: {gpu.listed.free_mib} MiB free" for gpu in full if gpu.listed)},
             excludes=True,
         )
+
+
+def left_alone_faults(info: NodeInfo, options: Options) -> Iterator[Fault]:
+    """Say why a sweep sends no load through a node. Any of its GPUs counts, whether or not the job would see it."""
+    if busy := list(busy_faults(info.name, all_gpus(info), options)):
+        yield from busy
+    elif options.use_busy_gpus:
+        return
+    elif signs := other_work(info):
+        yield Fault(cause=use.NODE_AT_WORK, severity="info", nodes={info.name: "; ".join(signs)})
+    elif reason := why_use_is_unknown(info):
+        yield Fault(cause=use.USE_UNKNOWN, severity="warn", nodes={info.name: reason})

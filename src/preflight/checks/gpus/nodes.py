@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from preflight.causes.gpus.driver import NO_PCI_PATH
 from preflight.checks.fault import Fault
-from preflight.checks.gpus.busy import busy_faults
+from preflight.checks.gpus.busy import busy_faults, left_alone_faults
 from preflight.checks.gpus.count import count_faults
 from preflight.checks.gpus.driver import driver_fault, hang_fault, predicted_faults
 from preflight.checks.gpus.health import health_failures, health_warnings
@@ -39,7 +39,7 @@ def _first_causes(info: NodeInfo, gpus: list[Gpu]) -> list[Fault]:
 
 def gpu_faults(observations: Observations, nodes: Collection[str]) -> Iterator[Fault]:
     """Report the GPUs of these nodes that a job cannot see, cannot use, or should leave alone."""
-    counts = {}
+    counts, options = {}, observations.options
     for node, info in observations.nodes.items():
         if node not in nodes or not info.hardware:
             continue
@@ -53,7 +53,7 @@ def gpu_faults(observations: Observations, nodes: Collection[str]) -> Iterator[F
         yield from predicted_faults(info)
         yield from filter(None, [kernel_fault(info, gpus)])
         yield from _path_faults(info, gpus, observations)
-        yield from busy_faults(node, gpus, observations.options)
+        yield from left_alone_faults(info, options) if options.sweep else busy_faults(node, gpus, options)
     of_counts = list(count_faults(observations, counts))
     yield from of_counts
     left_out = {node for fault in of_counts for node in fault.rules_out}
