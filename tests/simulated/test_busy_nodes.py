@@ -65,7 +65,9 @@ def test_a_run_takes_no_sample_there(gpu_cluster):
 )
 def test_a_job_without_gpus_is_left_alone_too(gpu_cluster, activity, shown):
     cluster = gpu_cluster(Box(cards=[Card("mlx5_0")]))
-    cluster.activity = lambda node: activity if node == "n2" else {"cores": 64, "busy_cores": 3, "gbps": {"eth0": 0.01}}
+    daemons = {"cores": 64, "busy_cores": 3, "gbps": {"eth0": 0.01}}
+    for machine in cluster.machines:
+        machine.hardware = machine.hardware | {"activity": activity if machine.name == "n2" else daemons}
     assert loaded(cluster.assess(sweep=True).view.observations) == {"n1", "n3", "n4"}
     report = cluster.run(sweep=True)
     assert alarms(report) == []

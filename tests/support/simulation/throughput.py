@@ -10,7 +10,7 @@ class ThroughputAnswers:
         return {name: {name: self.world.counters(self.machine.name, name)} for name in names}
 
     def counters_activity(self, interfaces, ports, seconds):
-        return self.world.activity(self.machine.name)
+        return self.machine.hardware.get("activity", {})
 
     def join_round(self, number, target):
         """The transfers that are asked for in one turn of the event loop run at the same time."""
