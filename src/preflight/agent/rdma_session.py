@@ -6,6 +6,7 @@ Connections are numbered across the ports, in the order in which they were asked
 from __future__ import annotations
 
 import errno
+import os
 import resource
 import threading
 import time
@@ -14,6 +15,7 @@ from contextlib import suppress
 
 from . import verbs
 from .channel import Channel
+from .files import read
 from .verbs_port import Port, QueuePair, VerbsError
 
 TYPE_CHECKING = False
@@ -32,6 +34,12 @@ _LONGEST_CHAIN, _CHAINS_IN_FLIGHT = 32, 4
 _QUICK_SECONDS = 0.001
 
 
+def cpus_near(device: str, allowed: set[int], root: str = "") -> set[int]:
+    """Return the allowed CPUs on a NIC's NUMA node, or all of them if none is known to be there."""
+    mask = read(f"{root}/sys/class/infiniband/{device}/device/local_cpus").replace(",", "")
+    return {cpu for cpu in allowed if int(mask or "0", 16) >> cpu & 1} or allowed
+
+
 class Session:
     def __init__(self) -> None:
         self._connections: dict[int, QueuePair] = {}
@@ -41,11 +49,13 @@ class Session:
         """Open each port with its number of connections, and return what their peers need to know."""
         library = verbs.load()
         devices, first = verbs.devices(library), 0
-        opened = []
+        opened, allowed = [], os.sched_getaffinity(0)
         for name, number, gid_index, count in ports:
             try:
                 if name not in devices:
                     raise VerbsError("ibv_get_device_list", errno.ENODEV)
+                if bulk:  # memory comes from the NUMA node that asks for it, and a far one would make the port look slow
+                    os.sched_setaffinity(0, cpus_near(name, allowed))
                 # The memory starts with what is sent. Nobody reads bulk data, so all peers write it to one place.
                 inboxes = [_BULK_BYTES] * count if bulk else [_FULL_BYTES * (at + 1) for at in range(count)]
                 port = Port(library, devices[name], number, gid_index, inboxes[-1] + inboxes[0])
@@ -54,6 +64,8 @@ class Session:
             except VerbsError as error:
                 opened.append({"failed_call": error.call, "errno": error.errno})
             first += count
+        if bulk:
+            os.sched_setaffinity(0, allowed)
         return {"ports": opened}
 
     def _add(self, first: int, connections: list[QueuePair], inboxes: list[int]) -> dict[str, object]:
