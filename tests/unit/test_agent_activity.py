@@ -18,10 +18,10 @@ def lay(root, worked, idle, sent):
 def test_rates_follow_from_two_readings(tmp_path, monkeypatch):
     lay(tmp_path, 1000, 1000, 0)
     monkeypatch.setattr(counters.time, "sleep", lambda _: lay(tmp_path, 1060, 1020, 10**9))
-    found = counters.activity(["eth0"], ["mlx5_0:1"], 0.3, str(tmp_path))
+    found = counters.activity(["eth0"], ["mlx5_0:1"], str(tmp_path))
     assert (found["cores"], found["busy_cores"], list(found["gbps"])) == (8, 6, ["eth0", "mlx5_0:1"])
     assert found["gbps"]["mlx5_0:1"] == pytest.approx(2 * found["gbps"]["eth0"])
 
 
 def test_the_real_kernel_answers():
-    assert list(counters.activity(["lo"], [], 0.01)["gbps"]) == ["lo"]
+    assert list(counters.activity(["lo"], [])["gbps"]) == ["lo"]

@@ -17,6 +17,7 @@ _OF_PORTS = (
     "local_link_integrity_errors",
     "excessive_buffer_overrun_errors",
 )
+_WATCH_SECONDS = 0.3
 _OF_CONTAINERS = ("veth", "tap", "vnet")  # ports of a bridge that come and go with their containers
 
 
@@ -65,10 +66,10 @@ def _traffic(interfaces: list[str], ports: list[str], root: str) -> dict[str, in
     return found
 
 
-def activity(interfaces: list[str], ports: list[str], seconds: float, root: str = "") -> dict[str, object]:
+def activity(interfaces: list[str], ports: list[str], root: str = "") -> dict[str, object]:
     """Watch the CPUs and these links for a moment."""
     start, (cores, worked, passed), before = time.monotonic(), _ticks(root), _traffic(interfaces, ports, root)
-    time.sleep(seconds)
+    time.sleep(_WATCH_SECONDS)
     (_, worked_now, passed_now), after = _ticks(root), _traffic(interfaces, ports, root)
     elapsed = time.monotonic() - start
     return {

@@ -54,7 +54,9 @@ class Session:
             try:
                 if name not in devices:
                     raise VerbsError("ibv_get_device_list", errno.ENODEV)
-                if bulk:  # memory comes from the NUMA node that asks for it, and a far one would make the port look slow
+                if (
+                    bulk
+                ):  # memory comes from the NUMA node that asks for it, and a far one would make the port look slow
                     os.sched_setaffinity(0, cpus_near(name, allowed))
                 # The memory starts with what is sent. Nobody reads bulk data, so all peers write it to one place.
                 inboxes = [_BULK_BYTES] * count if bulk else [_FULL_BYTES * (at + 1) for at in range(count)]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-SECONDS = 0.3
-
 
 @dataclass(frozen=True, slots=True)
 class Activity:

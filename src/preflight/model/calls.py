@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from preflight.causes import Column
+from preflight.model.activity import Activity
 from preflight.model.collective import TaskResult
 from preflight.model.counters import Snapshot
 from preflight.model.facts import Facts, Software, TorchRuntime
@@ -251,6 +252,11 @@ def measure(agent: Callee, target: Target, seconds: float) -> Request:
 @_call("counters.snapshot", Snapshot, Subject("the error counters", "in"), gate=True)
 def counters(_: Callee, interfaces: list[str], ports: list[str]) -> Request:
     return Request(interfaces=interfaces, ports=ports)
+
+
+@_call("counters.activity", Activity, Subject("the load of the CPUs and links", "host"), gate=True)
+def activity(_: Callee, interfaces: list[str], ports: list[str]) -> Request:
+    return Request(1, interfaces=interfaces, ports=ports)
 
 
 # RDMA

@@ -145,7 +145,9 @@ def named_by_environment(info: NodeInfo) -> list[ListedGpu]:
     return gpus
 
 
-def _gpu(info: NodeInfo, ordinal: int, bus_id: str, capability: tuple[int, int] | None, listed: ListedGpu | None) -> Gpu:
+def _gpu(
+    info: NodeInfo, ordinal: int, bus_id: str, capability: tuple[int, int] | None, listed: ListedGpu | None
+) -> Gpu:
     hardware = hardware_of(info)
     state = hardware.readings[0].get(bus_id, _NO_STATE) if hardware.readings else _NO_STATE
     on_desktop = listed is not None and any(process.name.startswith(_DESKTOP) for process in listed.processes)

@@ -9,7 +9,7 @@ class ThroughputAnswers:
         names = [name for name in (*interfaces, *ports) if name not in bridges]
         return {name: {name: self.world.counters(self.machine.name, name)} for name in names}
 
-    def counters_activity(self, interfaces, ports, seconds):
+    def counters_activity(self, interfaces, ports):
         return self.machine.hardware.get("activity", {})
 
     def join_round(self, number, target):
