@@ -47,6 +47,10 @@ def only(*lines):
     return finding
 
 
+def told(finding):
+    return " ".join([finding.summary, *finding.evidence, finding.fix])
+
+
 def report_on(folder, *logs):
     for number, lines in enumerate(logs):
         (folder / f"{number}.log").write_text("\n".join(lines) + "\n")

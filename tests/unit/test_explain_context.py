@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.job_logs import LAUNCHER, SYSTEM_ERROR, causes, info, only, uses, warn
+from support.job_logs import LAUNCHER, SYSTEM_ERROR, causes, info, only, told, uses, warn
 
 NO_STORE = "DistNetworkError: The client socket has timed out after 900s while trying to connect to ({}, 6000)."
 
@@ -27,7 +27,7 @@ def counts(rank, called, completed, group=0):
 def test_the_late_rank_is_named_in_any_order(ranks, number):
     late = min(ranks[:2])
     lines = [counts(rank, number - 1 if rank == late else number + rank, number - 1) for rank in ranks]
-    assert only(*lines).summary.startswith(f"Rank {late} never called collective {number},")
+    assert only(*lines).evidence[-1].startswith(f"Rank {late} never called collective {number},")
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_the_late_rank_is_named_in_any_order(ranks, number):
 def test_the_ranks_last_collectives_are_compared(lines, words):
     finding = only(*lines)
     assert finding.code == "collective.timeout"
-    assert words in finding.summary
+    assert words in told(finding)
 
 
 def test_a_network_error_outranks_ranks_out_of_step():
@@ -100,9 +100,9 @@ def test_a_limit_on_address_space_is_not_told_to_use_a_smaller_batch():
     assert "batch" not in fix
 
 
-def test_a_timeout_at_a_name_suspects_the_name_first():
-    assert "1. The name leads elsewhere" in only(NO_STORE.format("boss")).fix
-    assert "name leads" not in only(NO_STORE.format("10.2.0.1")).fix
+def test_a_timeout_at_a_name_suspects_the_name():
+    assert "boss is a name, which may lead elsewhere" in told(only(NO_STORE.format("boss")))
+    assert "is a name" not in told(only(NO_STORE.format("10.2.0.1")))
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,9 @@ def test_a_failed_lookup_counts_only_in_a_launcher(package, code):
 
 
 def test_an_exception_that_training_outlived_does_not_hide_a_later_one():
-    assert only("ConnectionError: the dashboard is away", "loss 2.3", "KeyError: 'x'").evidence[0].endswith("'x'")
+    assert (
+        only("ConnectionError: the dashboard is away", "step 1 loss 2.3", "KeyError: 'x'").evidence[0].endswith("'x'")
+    )
 
 
 def test_the_last_of_a_programs_unknown_errors_is_quoted():

@@ -82,7 +82,7 @@ def log(tmp_path):
 def findings_of(blocks):
     scanner = Scanner()
     scanner.scan("log", (block.decode() for block in blocks))
-    return findings_from(faults_from(candidates_in(scanner.job())), {})
+    return findings_from(faults_from(candidates_in(scanner.logs())), {})
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -91,7 +91,7 @@ def test_every_form_reads_alike(form, log):
     report = explain([path])
     [finding] = report.findings
     assert (finding.code, finding.nodes, finding.confidence) == ("ifname.unreachable", ["gpu2"], "certain")
-    assert [line.split(": ")[0] for line in finding.evidence] == [f"{path}:4", f"{path}:1"]
+    assert [line.split(": ")[0] for line in finding.evidence[:-1]] == [f"{path}:4", f"{path}:1"]
     assert [node.name for node in report.nodes] == ["gpu2", "gpu1"]
 
 

@@ -110,7 +110,7 @@ def test_a_log_that_stops_in_nccls_start_is_a_hang_with_its_sockets_as_evidence(
         (["{'loss': '2.31', 'epoch': '0.1'}"], True),
         (CHATTER, False),
         (["kl_loss: 0.001", "'router_aux_loss': 1e-05,", "ce_loss=1.0"], False),
-        (["kl_loss: 0.0013"], True),
+        (["kl_loss: 0.0013", "kl_loss: 0.0012"], True),
         (["z_loss: 0.0001", "mtp_loss=0.0", "relative error: 0.02", "checks failed: 0"], False),
         (["[2026-01-02 03:04:05] ERROR the dashboard is away", *CHATTER], False),
     ],
@@ -143,7 +143,7 @@ def test_silence_after_a_step_of_the_start_is_a_warning(lines, words, tmp_path):
 
 def test_silence_of_a_server_is_a_hang():
     lines = ["INFO pynccl.py:69] vLLM is using nccl==2.21.5", *CONNECTED]
-    assert "most likely hangs" in only(*lines).summary
+    assert "most likely hangs" in only(*lines).evidence[-1]
     assert causes(*lines, "INFO: Application startup complete.", *CONNECTED) == []
 
 

@@ -111,7 +111,7 @@ def test_the_minority_version_is_blamed():
     versions = [info(f"gpu{number}", f"NCCL version 2.{minor}.5+cuda12.4") for number, minor in enumerate([21, 19, 21])]
     finding = only(*versions, warn("gpu0", "Message truncated : received 96 bytes instead of 64"), SYSTEM_ERROR)
     assert (finding.code, finding.nodes) == ("versions.mismatch", ["gpu1"])
-    assert "2.21.5 on gpu[0,2]; 2.19.5 on gpu1" in finding.summary
+    assert "2.21.5 on gpu[0,2]; 2.19.5 on gpu1" in finding.evidence[-1]
 
 
 def test_transports_that_differ_name_both_sides_when_there_is_no_majority():

@@ -4,17 +4,17 @@ import pytest
 
 from preflight.report.explanation import explain
 from support import DATA
-from support.job_logs import report_on
+from support.job_logs import report_on, told
 
 TRIALS = DATA / "explain" / "h100"
 ALL_THREE = ["n1", "n2", "n3"]
-# For each trial: the code, the nodes, and words that the summary or the fix must hold.
+# For each trial: the code, the nodes, and words that the finding must hold.
 FAILED = {
     "all_algo_nvls": ("settings.suspect", ALL_THREE, "NCCL_ALGO"),
     "all_algo_tree": ("settings.suspect", ALL_THREE, "NCCL_ALGO"),
     "all_net_ib": ("settings.suspect", ALL_THREE, "NCCL_NET"),
     "cause_link_local_veth": ("ifname.unreachable", [*ALL_THREE, "n4"], "veth11aa"),
-    "cause_switch_port_drops_jumbo_frames": ("link.mtu", ["n3"], "Full-size packets"),
+    "cause_switch_port_drops_jumbo_frames": ("link.mtu", ["n3"], "full-size packets"),
     "core_docker0_admitted": ("ifname.unreachable", [*ALL_THREE, "n4"], "docker0"),
     "core_ifname_missing_on_workers": ("ifname.no-match", ["n2", "n3", "n4"], "NCCL_SOCKET_IFNAME"),
     "core_one_node_rejects_inbound": ("link.blocked", ALL_THREE, "10.0.0.4"),
@@ -24,7 +24,7 @@ FAILED = {
     "gpu_no_nvml": ("gpu.driver", ["n2"], "NVIDIA_DRIVER_CAPABILITIES"),
     "gpu_no_uvm_device": ("gpu.driver", ["n2"], "/dev/nvidia-uvm"),
     "gpu_none_visible": ("gpu.count", ["n2"], "CUDA_VISIBLE_DEVICES"),
-    "gpu_one_host_id": ("settings.suspect", ALL_THREE, "unset NCCL_HOSTID"),
+    "gpu_one_host_id": ("settings.suspect", ALL_THREE, "Remove NCCL_HOSTID"),
     "host_files_64": ("limits.files", ["n2"], "ulimit -n"),
     "host_shm_full": ("shm.small", ["n2"], "/dev/shm"),
     "odd_buffsize": ("settings.suspect", ["n2"], "NCCL_BUFFSIZE differs"),
@@ -33,7 +33,7 @@ FAILED = {
     "odd_runtime_connect": ("settings.suspect", ["n2"], "NCCL_RUNTIME_CONNECT differs"),
     "program_cpu_tensor": ("log.inconclusive", ["n1"], "program's own"),
     "program_killed": ("log.inconclusive", ["n2"], "was killed"),
-    "program_other_collective": ("collective.timeout", ["n2"], "Rank 1 seems to have called a collective that"),
+    "program_other_collective": ("collective.timeout", ["n2"], "The calls of rank 1 do not match"),
     "program_other_model": ("collective.failed", ALL_THREE, "different models"),
     "program_out_of_memory": ("gpu.memory", ["n2"], "smaller batch"),
     "program_raises": ("log.inconclusive", ["n2"], "program's own"),
@@ -51,7 +51,7 @@ def test_a_failed_job_gets_its_cause(trial):
     code, nodes, words = FAILED[trial]
     [finding] = explain([str(TRIALS / trial)]).findings
     assert (finding.severity, finding.code, finding.nodes) == ("fail", code, nodes)
-    assert words in f"{finding.summary} {finding.fix}"
+    assert words in told(finding)
 
 
 @pytest.mark.parametrize("trial", TRAINED)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from preflight.causes import CODES
+from preflight.causes import CAUSES
 from preflight.explain.conclude.choose import candidates_in
 from preflight.explain.scan.prefilter import patterns
 from preflight.explain.scan.scanner import Scanner
@@ -20,19 +20,23 @@ def test_example(name, code, line):
     line = re.sub(r"^WARN(?:\((\S+)\))? ", lambda warn: f"gpu1:8:9 [0] {warn[1] or 'init.cc'}:1 NCCL WARN ", line)
     scanner = Scanner()
     scanner.scan("log", [re.sub(r"^INFO ", "gpu1:8:9 [0] NCCL INFO ", line)])
-    job = scanner.job()
+    job = scanner.logs()
     assert name in {line.signature.name for line in job.lines}
     assert [one.cause.code.name for one in candidates_in(job) if not one.is_alternative] == (
         [] if code == "-" else [code]
     )
+    for one in candidates_in(job):
+        texts = [one.cause.summary, *(text for fix in one.cause.fixes("unknown") for text in fix)]
+        assert set(re.findall(r"(?<![$%])\{([a-z_]+)\}", " ".join(texts))) <= set(one.values)
 
 
 def test_every_signature_has_its_own_name_and_an_example():
     assert sorted(signature.name for signature in SIGNATURES) == sorted({name for name, _, _ in EXAMPLES})
 
 
-def test_every_cause_has_a_known_code():
-    assert {signature.cause.code for signature in SIGNATURES if signature.cause} <= set(CODES)
+def test_every_signature_means_causes_that_are_written_once():
+    meanings = [signature.means for signature in SIGNATURES if signature.means]
+    assert {cause for meaning in meanings for cause in (meaning.cause, *meaning.alternatives)} <= set(CAUSES)
 
 
 def test_every_pattern_starts_with_text_and_bounds_its_repeats():

@@ -36,6 +36,8 @@ class Code:
     title: str
     column: Column | None  # None where it is no single node's fault
     meaning: str = ""  # for docs/findings.md: when it is reported, and how severe it is
+    between_nodes: bool = False  # a check of one node would not show it
+    confirm_with: str = ""  # the option that `preflight run` needs to look for it
     # TRANSITIONAL: these four move to the code's causes.
     action: Action = "none"
     fix: str = ""

@@ -22,6 +22,7 @@ COLLECTIVE_WRONG_RESULT = Code(
     column="all_reduce",
     meaning="A rank got a wrong result from a [collective](collectives.md). This is a failure even if it does not "
     "happen a second time.",
+    between_nodes=True,
 )
 COLLECTIVE_FAILED = Code(
     "collective.failed",
@@ -29,6 +30,7 @@ COLLECTIVE_FAILED = Code(
     column="all_reduce",
     meaning="A rank raised an error or died during a collective, and no other code explains it. "
     "[Further trials](collectives.md#after-a-failure) look for the node, link or GPU.",
+    between_nodes=True,
 )
 COLLECTIVE_TIMEOUT = Code(
     "collective.timeout",
@@ -36,6 +38,7 @@ COLLECTIVE_TIMEOUT = Code(
     column="all_reduce",
     meaning="A collective did not finish in time, and no other code explains it. "
     "[Further trials](collectives.md#after-a-failure) look for the node, link or GPU.",
+    between_nodes=True,
 )
 
 WRONG_ON_NODE = Cause(
@@ -150,7 +153,7 @@ DIFFERENT_MODELS = Cause(
 )
 EARLY_TIMEOUT = Cause(
     COLLECTIVE_TIMEOUT,
-    "One of the job's first collectives did not finish in time.",
+    "A collective did not finish in time, and the log shows no work before it.",
     "retry",
     Fix(
         f"Check these causes in order.\n1. {_NETWORK}\n"
@@ -175,6 +178,30 @@ RANKS_WAIT = Cause(
         "2. The ranks have data of unequal length. The job then stops at the end of an epoch.\n"
         "3. A rank died, or lost its network. Its log then stops earlier than the others."
     ),
+)
+ODD_CALL = Cause(
+    COLLECTIVE_TIMEOUT,
+    "The calls of {ranks} do not match those of the other ranks. This is not a network fault.",
+    "none",
+    DIFFERENT_CALLS.fix,
+    job_error=_WATCHDOG,
+)
+RANK_LATE = Cause(
+    COLLECTIVE_TIMEOUT,
+    "The job waited in a collective that {ranks} never called.",
+    "none",
+    Fix(
+        "See what that rank was doing: `py-spy dump --pid PID` shows it while the job hangs. Look for a step that only "
+        "some ranks take, for data of unequal length, and for a long save or evaluation, which needs a longer timeout."
+    ),
+    job_error=_WATCHDOG,
+)
+RANK_LEFT = Cause(
+    COLLECTIVE_TIMEOUT,
+    "The job waited in a collective after {ranks} had left the program.",
+    "none",
+    Fix("Make every rank take the same number of steps. Look for data of unequal length, and for an early return."),
+    job_error=_WATCHDOG,
 )
 
 COLLECTIVE_SKIPPED = Code(

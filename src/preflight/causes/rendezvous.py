@@ -10,6 +10,7 @@ MASTER_UNRESOLVED = Code(
     title="The master's name does not resolve",
     column="master",
     meaning="These nodes cannot resolve the name in `MASTER_ADDR` or `--master-addr`.",
+    between_nodes=True,
 )
 UNRESOLVED = Cause(
     MASTER_UNRESOLVED,
@@ -56,6 +57,7 @@ MASTER_UNREACHABLE = Code(
     title="The master cannot be reached",
     column="master",
     meaning="Some nodes cannot connect to the master, or never arrived there.",
+    between_nodes=True,
 )
 PORT_BLOCKED = Cause(
     MASTER_UNREACHABLE,
@@ -138,6 +140,8 @@ RENDEZVOUS_HOSTNAME = Code(
     title="c10d rendezvous cannot work with these names",
     column="master",
     meaning="torchrun's c10d rendezvous depends on host names, and those of these nodes do not serve.",
+    between_nodes=True,
+    confirm_with="--rendezvous c10d",
 )
 OWN_NAME_UNRESOLVED = Cause(
     RENDEZVOUS_HOSTNAME,
@@ -181,6 +185,8 @@ RENDEZVOUS_FILE = Code(
     title="The init file cannot serve as a store",
     column="master",
     meaning="The ranks cannot meet through the `file://` init file.",
+    between_nodes=True,
+    confirm_with="--init-file INIT_FILE",
 )
 FILE_STALE = Cause(
     RENDEZVOUS_FILE,

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from preflight.checks.fault import Fault
-from preflight.explain import Candidate
+
+if TYPE_CHECKING:  # the signatures are slow to load, and a healthy run needs none
+    from preflight.explain import Candidate
 
 
 def faults_from(candidates: Iterable[Candidate]) -> list[Fault]:

@@ -24,7 +24,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Reading:
+class LogReading:
     """What the logs of one job show."""
 
     candidates: Sequence[Candidate]  # the worst first, then the likeliest, each followed by its alternatives

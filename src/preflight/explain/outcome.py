@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from preflight.explain.job import Job
-from preflight.explain.scan.lines import Line, LogFile
+from preflight.explain.logs import JobLogs
+from preflight.explain.scan.lines import LogFile, LogLine
 from preflight.explain.signatures.context import TRAINING
 from preflight.explain.signatures.signature import Role
 from preflight.explain.signatures.topics import Topic
@@ -20,8 +20,8 @@ _GOOD_END = re.compile(
     r"\b(?:ok|done|finished|completed?|success\w*|passed|saved|trained|(?:epoch|step|iter\w*)\W{1,3}\d+)\b",
     re.IGNORECASE,
 )
-# Scripts print "job done" whatever happened.
-_BAD_END = re.compile(r"error|fail|abort|warn|exit|\b(?:not|job)\b|NCCL INFO", re.IGNORECASE)
+# Scripts print "job done" whatever happened, and a configuration names epochs and steps too.
+_BAD_END = re.compile(r"error|fail|abort|warn|exit|\b(?:not|job|config\w*|args|namespace)\b|NCCL INFO", re.IGNORECASE)
 _RULES = ("*****", "-----")  # torchrun and Lightning draw a line under their messages
 _MILD = re.compile(r"(?i:warn|retry(?![ _]c))|INFO|\[W|\bW\d{3,4} ")
 _EXCEPTIONS = (Topic.EXCEPTION, Topic.LOOKUP_ERROR, Topic.TRACEBACK)
@@ -43,19 +43,19 @@ _NOISE_AT_EXIT = (Topic.PEER_GONE, Topic.NCCL_CONNECT, Topic.MISSED_HEARTBEAT)
 
 
 @dataclass(slots=True)
-class Outcome:
-    failures: list[Line] = field(default_factory=list)
-    unresolved: list[Line] = field(default_factory=list)  # the log does not show how these ended
-    survived: list[Line] = field(default_factory=list)
+class SortedErrors:
+    failures: list[LogLine] = field(default_factory=list)
+    unresolved: list[LogLine] = field(default_factory=list)  # the log does not show how these ended
+    survived: list[LogLine] = field(default_factory=list)
 
 
-def sort_errors(job: Job) -> Outcome:
+def sort_errors(logs: JobLogs) -> SortedErrors:
     """Decide for each error whether the job failed on it, survived it, or may have done either."""
-    progress = _Progress(job)
-    outcome = Outcome()
-    worked = bool(job.first(Topic.WORKING))
-    routine = _routine_endings(job)
-    for line in job.lines:
+    progress = _Progress(logs)
+    outcome = SortedErrors()
+    worked = bool(logs.first(Topic.WORKING))
+    routine = _routine_endings(logs)
+    for line in logs.lines:
         if line.signature.role is Role.FATAL:
             if line not in routine:
                 outcome.failures.append(line)
@@ -84,98 +84,102 @@ def sort_errors(job: Job) -> Outcome:
     failures = outcome.failures + [line for line in outcome.unresolved if line.topic not in _EXCEPTIONS]
     # Other ranks of the node may have become ready after this one's warning.
     failures += [line for line in outcome.survived if line.gives_up and not progress.works_after(line)]
-    return Outcome(sorted(failures, key=lambda line: line.order))
+    return SortedErrors(sorted(failures, key=lambda line: line.order))
 
 
-def made_progress(job: Job) -> bool:
+def made_progress(logs: JobLogs) -> bool:
     """Return whether the logs show that the job trained or served, or that it connected and then ended well."""
-    if job.first(Topic.WORKING, Topic.CLOSED):
+    if logs.first(Topic.WORKING, Topic.CLOSED):
         return True
-    in_a_step = {step.file for step in job.about(Topic.START_STEP) if _ends_its_file(step, 0)}
-    return any(_ends_well(line.file) and line.file not in in_a_step for line in job.about(Topic.READY))
+    in_a_step = {step.file for step in logs.about(Topic.START_STEP) if _ends_its_file(step, 0)}
+    return any(_ends_well(line.file) and line.file not in in_a_step for line in logs.about(Topic.READY))
 
 
-def unfinished_start(job: Job) -> Line | None:
+def unfinished_start(logs: JobLogs) -> LogLine | None:
     """Return the start of a communicator, if none ever became ready."""
-    return None if job.first(Topic.WORKING, Topic.READY, Topic.CLOSED) else job.first(Topic.STARTING)
+    return None if logs.first(Topic.WORKING, Topic.READY, Topic.CLOSED) else logs.first(Topic.STARTING)
 
 
-def stalled_start(job: Job) -> Line | None:
+def stalled_start(logs: JobLogs) -> LogLine | None:
     """Return the step of the job's start-up in which a log stops, if one does."""
-    progress = _Progress(job)
+    progress = _Progress(logs)
     stops_in_nccl = {
         line.file
-        for line in job.about(Topic.DEBUG_OUTPUT, Topic.VERSION)
+        for line in logs.about(Topic.DEBUG_OUTPUT, Topic.VERSION)
         if _ends_its_file(line, _VERY_LAST_LINES) and not _ends_well(line.file)
     }
-    nccl_steps = job.about(Topic.STARTING, Topic.CONNECTING, Topic.NETWORK, Topic.SOCKETS, Topic.BOOTSTRAP)
+    nccl_steps = logs.about(Topic.STARTING, Topic.CONNECTING, Topic.NETWORK, Topic.SOCKETS, Topic.BOOTSTRAP)
     steps = [step for step in nccl_steps if step.file in stops_in_nccl]
-    steps += [step for step in job.about(Topic.JOINING) if _ends_its_file(step, 0)]
-    if job.first(Topic.WORKING, Topic.CLOSED):
+    steps += [step for step in logs.about(Topic.JOINING) if _ends_its_file(step, 0)]
+    if logs.first(Topic.WORKING, Topic.CLOSED):
         # A job that has worked starts again when it is requeued, or when it makes another communicator.
         starts = [step for step in steps if step.topic in (Topic.STARTING, Topic.JOINING)]
         steps = [step for step in starts if progress.worked(step.file) and not progress.follows(step)]
     return next((step for step in steps if not progress.ready_after(step)), None)
 
 
-def last_step_before_silence(job: Job) -> Line | None:
+def last_step_before_silence(logs: JobLogs) -> LogLine | None:
     """Return the last step of the start-up, if every log ends in one. A hang looks so, and so does a quiet job."""
-    if job.first(Topic.WORKING, Topic.CLOSED):
+    if logs.first(Topic.WORKING, Topic.CLOSED):
         return None
-    steps = job.about(Topic.READY, Topic.START_STEP, Topic.PROMISES_OUTPUT, Topic.CONNECTING, Topic.VERSION)
+    steps = logs.about(Topic.READY, Topic.START_STEP, Topic.PROMISES_OUTPUT, Topic.CONNECTING, Topic.VERSION)
     silent = {
         line.file
-        for line in [*steps, *job.about(Topic.DEBUG_OUTPUT)]
+        for line in [*steps, *logs.about(Topic.DEBUG_OUTPUT)]
         if _ends_its_file(line, 1 if line.file.last_text.endswith(_RULES) else 0)
     }
-    if not silent.issuperset(job.files):
+    if not silent.issuperset(logs.files):
         return None
     return max(steps, key=lambda step: step.last_order, default=None)
 
 
-def stopped_at(report_failure: Line, job: Job) -> bool:
+def stopped_at(report_failure: LogLine, logs: JobLogs) -> bool:
     """Return whether a log ends with the report of preflight that holds this failure."""
     file = report_failure.file
-    verdicts = [line for line in job.about(*_VERDICTS, Topic.JSON_END) if line.file is file]
+    verdicts = [line for line in logs.about(*_VERDICTS, Topic.JSON_END) if line.file is file]
     end = max(line.last_number for line in [report_failure, *verdicts])
-    went_on = any(line.file is file and line.last_number > end for line in job.about(Topic.DEBUG_OUTPUT, Topic.VERSION))
+    went_on = any(
+        line.file is file and line.last_number > end for line in logs.about(Topic.DEBUG_OUTPUT, Topic.VERSION)
+    )
     ends_well = file.last_number > end and _ends_well(file) and not file.last_text.startswith(" ")
     return file.last_number - end <= _LINES_AFTER_A_VERDICT and not went_on and not ends_well
 
 
-def reported_failures(job: Job) -> list[Line]:
+def reported_failures(logs: JobLogs) -> list[LogLine]:
     """Return the failures in preflight's own report after which the job made no progress, and no check passed."""
     # preflight starts a job only with settings that fix every failure. It says so on stderr, which may be another file.
-    started, refused = job.about(Topic.JOB_STARTED), job.about(Topic.JOB_NOT_STARTED)
+    started, refused = logs.about(Topic.JOB_STARTED), logs.about(Topic.JOB_NOT_STARTED)
     if max((line.last_order for line in started), default=0) > max((line.last_order for line in refused), default=0):
         return []
-    later = job.about(Topic.WORKING, Topic.READY)
-    later += [line for line in job.about(*_VERDICTS) if line.get("verdict").upper() != "FAIL"]
+    later = logs.about(Topic.WORKING, Topic.READY)
+    later += [line for line in logs.about(*_VERDICTS) if line.get("verdict").upper() != "FAIL"]
     last: dict[LogFile, int] = {}
     for line in later:
         last[line.file] = max(last.get(line.file, 0), line.last_order)
-    failures = [line for line in job.about(Topic.REPORT_FAILURE) if line.last_order > last.get(line.file, 0)]
+    failures = [line for line in logs.about(Topic.REPORT_FAILURE) if line.last_order > last.get(line.file, 0)]
     # Under gate, only one node prints the report, and only one rank prints the loss.
-    return [] if any(line.file not in {one.file for one in failures} for line in job.about(Topic.WORKING)) else failures
+    return (
+        [] if any(line.file not in {one.file for one in failures} for line in logs.about(Topic.WORKING)) else failures
+    )
 
 
-def _routine_endings(job: Job) -> set[Line]:
+def _routine_endings(logs: JobLogs) -> set[LogLine]:
     """Return the ends of workers that came when vLLM had nothing left to do. In a training job it always has more."""
-    last = max(job.about(Topic.WORK_BEGUN, Topic.WORK_DONE), key=lambda line: line.last_order, default=None)
-    trains = any(line.signature is TRAINING for line in job.about(Topic.WORKING))
+    last = max(logs.about(Topic.WORK_BEGUN, Topic.WORK_DONE), key=lambda line: line.last_order, default=None)
+    trains = any(line.signature is TRAINING for line in logs.about(Topic.WORKING))
     if last is None or last.topic is Topic.WORK_BEGUN or trains:
         return set()
-    return {end for end in job.about(Topic.WORKER_ENDED) if end.file is not last.file or end.order > last.last_order}
+    return {end for end in logs.about(Topic.WORKER_ENDED) if end.file is not last.file or end.order > last.last_order}
 
 
-def _is_last_act(line: Line) -> bool:
+def _is_last_act(line: LogLine) -> bool:
     is_single_warning = not line.gives_up and line.last_number == line.number and _MILD.search(line.text)
     if is_single_warning and line.topic is not Topic.NCCL_RESULT:  # the job may have gone on in silence
         return _ends_its_file(line, 0)
     return _ends_its_file(line, _LAST_LINES)
 
 
-def _ends_its_file(line: Line, lines_after: int) -> bool:
+def _ends_its_file(line: LogLine, lines_after: int) -> bool:
     return line.file.last_number - line.last_number <= lines_after
 
 
@@ -186,9 +190,9 @@ def _ends_well(file: LogFile) -> bool:
 class _Progress:
     """The last sign of each kind of progress, for each file and each node in it."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, logs: JobLogs) -> None:
         self._last: dict[tuple[Topic | None, LogFile, str], int] = {}
-        for line in job.about(Topic.READY, Topic.CLOSED, Topic.WORKING, *_AFTER_THE_STORE):
+        for line in logs.about(Topic.READY, Topic.CLOSED, Topic.WORKING, *_AFTER_THE_STORE):
             for node in (line.node, ""):
                 key = (line.topic, line.file, node)
                 self._last[key] = max(self._last.get(key, 0), line.last_order)
@@ -196,13 +200,13 @@ class _Progress:
     def worked(self, file: LogFile) -> bool:
         return (Topic.WORKING, file, "") in self._last
 
-    def works_after(self, line: Line) -> bool:
+    def works_after(self, line: LogLine) -> bool:
         return self._comes_after(Topic.WORKING, line, "")  # on any node, since one rank prints for all
 
-    def ready_after(self, line: Line) -> bool:
+    def ready_after(self, line: LogLine) -> bool:
         return self._comes_after(Topic.READY, line, "")  # on any node, since no rank gets ready without the others
 
-    def follows(self, line: Line) -> bool:
+    def follows(self, line: LogLine) -> bool:
         """Return whether any sign of progress follows a line."""
         topics = [Topic.READY, Topic.CLOSED]
         if line.topic in _BEFORE_THE_STORE:
@@ -211,5 +215,5 @@ class _Progress:
             return True
         return _ends_well(line.file) and not line.gives_up and line.file.last_number > line.last_number
 
-    def _comes_after(self, topic: Topic, line: Line, node: str) -> bool:
+    def _comes_after(self, topic: Topic, line: LogLine, node: str) -> bool:
         return self._last.get((topic, line.file, node), 0) > line.last_order

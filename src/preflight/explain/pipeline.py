@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from preflight.errors import InputError
-from preflight.explain.candidate import Candidate, Reading
+from preflight.explain.candidate import Candidate, LogReading
 from preflight.explain.conclude.choose import candidates_in
-from preflight.explain.job import Job
+from preflight.explain.logs import JobLogs
 from preflight.explain.outcome import made_progress
 from preflight.explain.read import BLOCK_SIZE, CutShort, NotALog, find_sources, read_blocks
 from preflight.explain.scan.scanner import Scanner
@@ -20,14 +20,14 @@ def causes_in(text: str) -> list[Candidate]:
     return [candidate for candidate in read_text(text).candidates if candidate.severity == "fail"]
 
 
-def read_text(text: str) -> Reading:
+def read_text(text: str) -> LogReading:
     """Read the output of one job."""
     scanner = Scanner()
     scanner.scan("output", (text[start : start + BLOCK_SIZE] for start in range(0, len(text), BLOCK_SIZE)))
-    return _reading(scanner.job())
+    return _reading(scanner.logs())
 
 
-def read_logs(sources: Sequence[str]) -> Reading:
+def read_logs(sources: Sequence[str]) -> LogReading:
     """Read files, folders or "-" as the logs of one job. Raises InputError."""
     scanner = Scanner()
     found = find_sources(sources)
@@ -45,7 +45,7 @@ def read_logs(sources: Sequence[str]) -> Reading:
     if len(skipped) == len(found):
         raise InputError(f"{skipped[0]}, and none of the {len(found):,} files holds text")
 
-    reading = _reading(scanner.job())
+    reading = _reading(scanner.logs())
     if damaged and not reading.shows_failure:
         raise InputError(f"{damaged[0]}, and the part that can be read shows no failure")
     notes = [f"Read {count(len(found) - len(skipped), 'log')}."]
@@ -55,5 +55,7 @@ def read_logs(sources: Sequence[str]) -> Reading:
     return replace(reading, notes=notes)
 
 
-def _reading(job: Job) -> Reading:
-    return Reading(candidates=candidates_in(job), nodes=job.nodes, place="unknown", made_progress=made_progress(job))
+def _reading(logs: JobLogs) -> LogReading:
+    return LogReading(
+        candidates=candidates_in(logs), nodes=logs.nodes, place=logs.place, made_progress=made_progress(logs)
+    )

@@ -41,7 +41,7 @@ class CutShort(InputError):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class LogSource:
     path: str  # "-" is standard input
 
     @property
@@ -49,33 +49,33 @@ class Source:
         return "stdin" if self.path == "-" else one_line(self.path)
 
 
-def find_sources(paths: Sequence[str]) -> list[Source]:
+def find_sources(paths: Sequence[str]) -> list[LogSource]:
     """List each file once. Folders are walked in the order of their names."""
     if not paths:
         raise InputError("no log given: name a file or a folder, or - for standard input")
-    found: dict[str, Source] = {}
+    found: dict[str, LogSource] = {}
     for path in paths:
-        sources = list(_walk(path)) if path != "-" and os.path.isdir(path) else [Source(path)]
+        sources = list(_walk(path)) if path != "-" and os.path.isdir(path) else [LogSource(path)]
         if not sources:
-            raise InputError(f"{Source(path).name} holds no files")
+            raise InputError(f"{LogSource(path).name} holds no files")
         for source in sources:
             found.setdefault("-" if source.path == "-" else os.path.realpath(source.path), source)
     return list(found.values())
 
 
-def _walk(folder: str) -> Iterator[Source]:
+def _walk(folder: str) -> Iterator[LogSource]:
     def refuse(error: OSError) -> None:
-        raise InputError(f"cannot read {Source(error.filename).name}: {error.strerror}")
+        raise InputError(f"cannot read {LogSource(error.filename).name}: {error.strerror}")
 
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):
             path = os.path.join(parent, name)
             if not name.startswith(".") and os.path.isfile(path):  # opening a FIFO would wait for ever
-                yield Source(path)
+                yield LogSource(path)
 
 
-def read_blocks(source: Source) -> Iterator[str]:
+def read_blocks(source: LogSource) -> Iterator[str]:
     """Yield the text of a source, decompressed, in blocks of bounded size."""
     try:
         with ExitStack() as stack:
@@ -127,7 +127,7 @@ class _Content(io.RawIOBase):
 
 
 @contextmanager
-def _open(source: Source) -> Iterator[io.BufferedIOBase]:
+def _open(source: LogSource) -> Iterator[io.BufferedIOBase]:
     if source.path == "-":
         if sys.stdin is None:
             raise NotALog("stdin is closed")
@@ -139,7 +139,7 @@ def _open(source: Source) -> Iterator[io.BufferedIOBase]:
         yield file
 
 
-def _decompressor(start: bytes, source: Source) -> Callable[[io.BufferedReader], io.BufferedIOBase] | None:
+def _decompressor(start: bytes, source: LogSource) -> Callable[[io.BufferedReader], io.BufferedIOBase] | None:
     for magic, kind in _ARCHIVES.items():
         if start.startswith(magic):
             raise NotALog(f"{source.name} is {kind}: unpack it first")
@@ -152,7 +152,7 @@ def _skip_hole(file: io.BufferedReader) -> None:
         file.read(len(start) - len(start.lstrip(b"\0")))
 
 
-def _refuse_other_files(block: str, source: Source) -> None:
+def _refuse_other_files(block: str, source: LogSource) -> None:
     # NULs do not make a file binary: a log that several nodes write over NFS has holes full of them.
     sample = block.replace("\0", "")[:_SAMPLE_SIZE]
     has_controls = len(_CONTROL_CHARACTER.findall(sample)) > max(2, len(sample) // 25)

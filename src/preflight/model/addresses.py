@@ -24,7 +24,7 @@ def same_subnet(own_ip: str, prefix: int, other_ip: str) -> bool:
 
 
 def is_loopback(ip: str) -> bool:
-    return ip.startswith("127.") or ip == "::1"
+    return ip.removeprefix("::ffff:").startswith("127.") or ip in ("::1", "localhost")
 
 
 def is_link_local(ip: str) -> bool:

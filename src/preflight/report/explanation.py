@@ -8,14 +8,14 @@ from datetime import datetime, timezone
 
 from preflight.advice.findings import findings_from
 from preflight.checks.logs import faults_from
-from preflight.explain import Reading, read_logs
+from preflight.explain import LogReading, read_logs
 from preflight.model.report import SCHEMA, Finding, Node, Report, Status, verdict_of
 from preflight.version import __version__
 
 _NO_PROGRESS = "A job that hangs prints nothing. If yours is stuck, check its nodes with preflight run."
 
 
-def findings_in(reading: Reading) -> list[Finding]:
+def findings_in(reading: LogReading) -> list[Finding]:
     """Return the findings of a job's logs: the worst first, then the likeliest."""
     blamed = (node for candidate in reading.candidates for node in candidate.nodes)
     places = dict.fromkeys([*reading.nodes, *blamed, ""], reading.place)

@@ -62,6 +62,7 @@ VERSIONS_MISMATCH = Code(
     column="host",
     meaning="The nodes have different releases of NCCL, torch, CUDA, ROCm or the driver, or a library does not match "
     "the rest. This is a warning where the job can start anyway.",
+    between_nodes=True,
 )
 NCCL_DIFFERS = Cause(
     VERSIONS_MISMATCH,
@@ -124,6 +125,7 @@ VERSIONS_KNOWN_BUG = Code(
     title="This release has a known bug",
     column="host",
     meaning="The log matches a known bug in this release of NCCL or torch.",
+    between_nodes=True,
 )
 RTX_50_KERNELS = Cause(
     VERSIONS_KNOWN_BUG,

@@ -9,6 +9,7 @@ ADDRESS_DUPLICATE = Code(
     title="Two nodes share an address",
     column="in",
     meaning="Two nodes on one network have the same IP address or MAC address.",
+    between_nodes=True,
 )
 SHARED_IP = Cause(
     ADDRESS_DUPLICATE,
@@ -35,6 +36,7 @@ LINK_NAT = Code(
     title="Nodes are behind address translation",
     column="in",
     meaning="The node is in a container on a bridge network, or behind a cloud's NAT.",
+    between_nodes=True,
 )
 _HOST_NETWORK = Fix("Start the container with docker run --network host, or on an overlay network.")
 CONTAINER_NAT = Cause(
@@ -67,6 +69,7 @@ LINK_ROUTE = Code(
     column="out",
     meaning="A route, an `ip rule`, two overlapping subnets or a stale ARP entry sends the node's packets the wrong "
     "way. If they still arrive, through another interface than the job chose, this is a warning.",
+    between_nodes=True,
 )
 _IF_MEANT = "If it is meant to be so, check the gateway and any firewall on that path."
 DISCARDING_ROUTE = Cause(

@@ -31,6 +31,7 @@ LINK_PARTITION = Code(
     column="in",
     meaning="The nodes fall into groups that connect among themselves, but not to each other. The finding names the "
     "smaller group, or all groups if none is the largest.",
+    between_nodes=True,
 )
 PARTITION = Cause(
     LINK_PARTITION,
@@ -47,6 +48,7 @@ LINK_BLOCKED = Code(
     meaning="TCP connections between nodes are dropped, refused or answered by something else, on all ports or on "
     "[some of them](network.md#the-range-of-ports). With `NCCL_DEBUG=INFO`, a `socketStartConnect` or "
     "`socketPollConnect` line says `Connection timed out`, `Connection refused` or `No route to host`.",
+    between_nodes=True,
 )
 FIREWALL = Cause(
     LINK_BLOCKED,
@@ -194,6 +196,7 @@ LINK_MTU = Code(
     column="in",
     meaning="Something on the path has a smaller MTU than the nodes. If MTUs differ within a subnet and the packets "
     "still pass, this is a warning.",
+    between_nodes=True,
 )
 _RAISE_MTU = "Raise the MTU of the switch port. Or lower it on all nodes of this network, which costs some throughput."
 _MTU_AT: dict[Place, Fix] = {

@@ -43,6 +43,7 @@ IFNAME_UNREACHABLE = Code(
     column="nccl uses",
     meaning="NCCL or a launcher chooses an interface that the other nodes cannot reach, such as a Docker bridge. With "
     "RDMA, only the bootstrap interface has to be reachable.",
+    between_nodes=True,
 )
 WRONG_INTERFACE = Cause(
     IFNAME_UNREACHABLE,
@@ -82,6 +83,7 @@ GLOO_IFNAME = Code(
     column="host",
     meaning="`GLOO_SOCKET_IFNAME` is not the exact name of an interface on the node, or it names one that the other "
     "nodes cannot reach. Most NCCL jobs create a Gloo group too.",
+    confirm_with="--backend gloo",
 )
 GLOO_NO_INTERFACE = Cause(
     GLOO_IFNAME,
@@ -104,6 +106,8 @@ GLOO_HOSTNAME = Code(
     column="host",
     meaning="Without `GLOO_SOCKET_IFNAME`, Gloo uses the address of the node's host name, which is often a loopback "
     "address such as 127.0.1.1.",
+    between_nodes=True,
+    confirm_with="--backend gloo",
 )
 GLOO_WRONG_HOSTNAME = Cause(
     GLOO_HOSTNAME,

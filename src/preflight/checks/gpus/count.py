@@ -9,7 +9,6 @@ from statistics import median_high
 from preflight.causes import Cause
 from preflight.causes.gpus import use
 from preflight.checks.fault import Fault
-from preflight.checks.majority import split
 from preflight.hosts import brief
 from preflight.model.gpu_use import (
     hardware_of,
@@ -20,6 +19,7 @@ from preflight.model.gpu_use import (
     vendor_of,
     visibility_variables,
 )
+from preflight.model.majority import split
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
 from preflight.text import count

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from preflight.checks.fault import Fault, SettingsFix, removal
-from preflight.checks.majority import split
 from preflight.model.job import Jobs, NodeJob
+from preflight.model.majority import split
 from preflight.model.nccl import selection, variables
 from preflight.model.nccl.settings import assignments, comes_from_file, files_read
 from preflight.redaction import is_secret

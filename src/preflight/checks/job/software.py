@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 
 from preflight.checks.evidence import by_text, shorten
 from preflight.checks.fault import Fault
-from preflight.checks.majority import Split, split
 from preflight.hosts import brief
 from preflight.model.gpu_use import listed_gpus
+from preflight.model.majority import Split, split
 from preflight.model.nccl import versions
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations

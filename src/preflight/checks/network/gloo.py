@@ -8,12 +8,12 @@ from dataclasses import replace
 from preflight.causes import Cause
 from preflight.causes.network import interfaces
 from preflight.checks.fault import BY_GLOO_INTERFACE, Fault
-from preflight.checks.majority import split
 from preflight.checks.network.probes import probe_evidence
 from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback
 from preflight.model.gloo import never_connected_to
 from preflight.model.job import NodeJob
+from preflight.model.majority import split
 from preflight.model.settings import GLOO_IFNAME
 
 _LUCKY = "It works only because this node has the highest address, so no other connects to it."

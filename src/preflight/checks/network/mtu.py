@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from preflight.causes.network.connections import MTU_BLACK_HOLE, MTUS_DIFFER
 from preflight.checks.fault import Fault
-from preflight.checks.majority import split
 from preflight.checks.network.patterns import Pattern
 from preflight.checks.network.probes import cell_evidence
 from preflight.checks.view import ClusterView
 from preflight.hosts import brief
 from preflight.model.addresses import Subnet, subnet_of
+from preflight.model.majority import split
 from preflight.model.network import Endpoint
 from preflight.model.topology import Network
 from preflight.text import quote

@@ -9,10 +9,10 @@ from dataclasses import replace
 from preflight.causes.job.settings import NO_SUCH_NETWORK
 from preflight.causes.rdma import transports
 from preflight.checks.fault import Fault, SettingsFix, removal
-from preflight.checks.majority import Split, split
 from preflight.checks.rdma.obstacles import obstacle_of, physical_infiniband, ports_of, why_sockets
 from preflight.hosts import brief
 from preflight.model.job import Jobs, NodeJob
+from preflight.model.majority import Split, split
 from preflight.model.nccl.settings import integer
 from preflight.model.nccl.transport import has_plugin, transport
 from preflight.model.rdma import RdmaFacts

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from preflight.explain.scan.lines import Line
-from preflight.explain.signatures.signature import Cause
+from preflight.causes import Code
+from preflight.explain.scan.lines import LogLine
+from preflight.explain.signatures.signature import Meaning
 
 MOST_COMPARED = 64  # a rule runs for many lines, so it looks at no more than this many others
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    cause: Cause
-    line: Line
+    meaning: Meaning
+    line: LogLine
     nodes: Sequence[str] = ()  # where something must change
-    support: Sequence[Line] = ()  # other lines that bear it out
-    alternatives: Sequence[Cause] = ()  # what else the line can mean, likeliest first
+    support: Sequence[LogLine] = ()  # other lines that bear it out
+    note: str = ""  # evidence in words: what the lines show together
+    values: Mapping[str, str] = field(default_factory=dict)  # for the blanks that the line's groups do not fill
+
+    @property
+    def code(self) -> Code:
+        return self.meaning.cause.code
 
 
-def blame_writer(cause: Cause, line: Line, *support: Line) -> Diagnosis:
+def blame_writer(meaning: Meaning, line: LogLine, *support: LogLine, note: str = "") -> Diagnosis:
     """Return a diagnosis that blames the node that wrote the line."""
-    return Diagnosis(cause, line, [line.node], support)
+    return Diagnosis(meaning, line, [line.node], support, note)

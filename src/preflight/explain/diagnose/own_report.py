@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import re
 
-from preflight.causes import CODES
+from preflight.causes import CAUSES
+from preflight.causes.logs import found_before_the_job
 from preflight.errors import InputError
 from preflight.explain.diagnose.diagnosis import Diagnosis
-from preflight.explain.scan.lines import Line
+from preflight.explain.scan.lines import LogLine
 from preflight.explain.scan.prefixes import is_host_name
-from preflight.explain.signatures.signature import Cause, Confidence
+from preflight.explain.signatures.signature import Meaning
 from preflight.hosts.ranges import Pattern
+from preflight.model.report import Confidence
 
 _FOLDED_NAME = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
 _QUOTED_NAME = re.compile(r'"([^"]+)"')
 _MOST_NODES = 10_000
 
 
-def reported(lines: list[Line], confidence: Confidence) -> list[Diagnosis]:
+def reported(lines: list[LogLine], confidence: Confidence) -> list[Diagnosis]:
     """Repeat the failures that these headings of a report name."""
     return [_diagnosis(line, confidence) for line in lines]
 
 
-def _diagnosis(line: Line, confidence: Confidence) -> Diagnosis:
-    code = line.get("code")
-    summary = f"{CODES[code].title}. preflight found this before the job started."
-    fix = f"Follow the fix in preflight's report, which is in {line.file.name} from line {line.number}."
+def _diagnosis(line: LogLine, confidence: Confidence) -> Diagnosis:
+    cause = found_before_the_job(next(cause for cause in CAUSES if cause.code.name == line.get("code")))
     listed = [name for name in _QUOTED_NAME.findall(line.get("listed_nodes")) if is_host_name(name)]
-    return Diagnosis(Cause(code, confidence, summary, fix), line, listed or _unfold(line.get("nodes")))
+    values = {"file": line.file.name, "line": str(line.number)}
+    return Diagnosis(Meaning(cause, confidence), line, listed or _unfold(line.get("nodes")), values=values)
 
 
 def _unfold(folded: str) -> list[str]:

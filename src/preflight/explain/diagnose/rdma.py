@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
+from preflight.causes.host import LOW_MEMLOCK
+from preflight.causes.rdma import memory, paths, transports
 from preflight.explain.diagnose.diagnosis import Diagnosis, blame_writer
-from preflight.explain.job import Job
-from preflight.explain.scan.lines import Line
-from preflight.explain.signatures.rdma import BAD_GID, BAD_GPUDIRECT, NO_PATH
-from preflight.explain.signatures.signature import Cause, in_order
+from preflight.explain.logs import JobLogs
+from preflight.explain.scan.lines import LogLine
+from preflight.explain.signatures.signature import likely, possible
 from preflight.explain.signatures.topics import Topic
 
 # Values of libibverbs' enum ibv_wc_status.
@@ -17,69 +17,49 @@ _LOCAL_PROTECTION_ERROR, _RETRIES_EXCEEDED = "4", "12"
 _FLUSHED_OR_REMOTE = ("5", "10", "11")
 _LINK_LOCAL_GID = re.compile(r"(?:local GID|localGid) fe80:")
 
-_MEMLOCK_LOW = Cause(
-    "limits.memlock",
-    "likely",
-    "RDMA cannot lock memory, most often because the memlock limit is low.",
-    "`ulimit -l` inside the job must print unlimited. Use --ulimit memlock=-1 in Docker, and LimitMEMLOCK=infinity "
-    "for slurmd or another service. For logins, add `* - memlock unlimited` to /etc/security/limits.conf, and the "
-    "same line for root, whom * leaves out. If it is unlimited already, look in `dmesg` for errors of the NIC's "
-    "driver and of nvidia-peermem.",
-)
-_NOT_MEMLOCK = Cause(
-    "rdma.memory",
-    "likely",
-    "RDMA cannot register memory, though the memlock limit is unlimited.",
-    in_order(
-        "The ranks have a lower limit than the shell that printed it. /proc/PID/limits shows a rank's own.",
-        "GPU memory cannot be mapped. The job then runs with NCCL_NET_GDR_LEVEL=0, though slower. Look at "
-        "nvidia-peermem, and at the free BAR1 memory in `nvidia-smi -q`.",
-        "The NIC or the node has run out of resources. `dmesg` then has errors from the NIC's driver.",
-    ),
-)
-_NO_FABRIC_NIC = Cause(
-    "rdma.unused",
-    "possible",
-    "libfabric finds no NIC for NCCL's plugin.",
-    "`fi_info -p efa` inside the job must list the NICs. Give a container /dev/infiniband, or in Kubernetes the "
-    "resource vpc.amazonaws.com/efa. On a machine without EFA, this warning does no harm.",
-    secondary=True,
-)
+
+def registration(line: LogLine, logs: JobLogs) -> Diagnosis:
+    """Blame the memlock limit, unless the same node has read it as unlimited and as nothing else."""
+    readings = [limit for limit in logs.about(Topic.MEMLOCK) if _is_reading_beside(limit, line, logs)]
+    limited = [limit for limit in readings if limit.get("limit") != "unlimited"]
+    if readings and not limited:
+        return blame_writer(likely(memory.CANNOT_REGISTER), line, readings[0])
+    return blame_writer(likely(LOW_MEMLOCK, memory.CANNOT_REGISTER), line, *limited[:1])
 
 
-def registration(line: Line, job: Job) -> Diagnosis:
-    """Blame the memlock limit, unless the log shows that it is unlimited."""
-    if unlimited := job.first(Topic.MEMLOCK_UNLIMITED):
-        return blame_writer(_NOT_MEMLOCK, line, unlimited)
-    return Diagnosis(_MEMLOCK_LOW, line, [line.node], alternatives=[_NOT_MEMLOCK])
+def _is_reading_beside(limit: LogLine, error: LogLine, logs: JobLogs) -> bool:
+    """Return whether a limit was read on the node that wrote an error, and does not stand in a comment."""
+    if limit.node != error.node or "#" in limit.text:
+        return False
+    if limit.writer.node or limit.writer.task or limit.writer.label == limit.node != "":
+        return bool(limit.node) or limit.writer.task == error.writer.task
+    # A batch script prints its own node's limit into the file that all nodes share.
+    is_shared_file = len(logs.files) == 1 and (logs.spans_nodes or logs.first(Topic.SLURM) or error.writer.task)
+    return limit.file is error.file and not is_shared_file
 
 
-def queue_pair(line: Line, job: Job) -> Diagnosis:
+def queue_pair(line: LogLine, logs: JobLogs) -> Diagnosis:
     """Tell a GID that the NIC rejects from a peer that it cannot reach."""
     error = line.get("error")
     if error in ("Connection", "Network") and not _LINK_LOCAL_GID.search(line.text):  # timed out; is unreachable
-        return blame_writer(NO_PATH, line)
-    return blame_writer(BAD_GID if error else replace(BAD_GID, confidence="possible"), line)
+        return blame_writer(likely(paths.NO_PATH), line)
+    return blame_writer(likely(paths.WRONG_GID) if error else possible(paths.WRONG_GID, paths.NO_PATH), line)
 
 
-def completion(line: Line, job: Job) -> Diagnosis:
+def completion(line: LogLine, logs: JobLogs) -> Diagnosis:
     """Explain a failed transfer by its status."""
     status = line.get("status")
     if status == _LOCAL_PROTECTION_ERROR:
-        return blame_writer(BAD_GPUDIRECT, line)
-    ends = [line.node, *(owner.node for owner in job.addresses.at(line.get("peer")))]
-    if status == _RETRIES_EXCEEDED and _LINK_LOCAL_GID.search(line.text):
-        summary = "RDMA packets get no answer, and NCCL uses a link-local GID, which no router forwards."
-        return Diagnosis(replace(BAD_GID, summary=summary, secondary=True), line, ends)
+        return blame_writer(likely(memory.GPUDIRECT_FAILS), line)
+    ends = [line.node, *(owner.node for owner in logs.addresses.at(line.get("peer")))]
     if status == _RETRIES_EXCEEDED:
-        return Diagnosis(replace(NO_PATH, secondary=True), line, ends)
-    summary = f"An RDMA transfer ended with status {status}."
-    if status in _FLUSHED_OR_REMOTE:
-        summary += " That follows from an earlier error, so read the other node's log too."
-    return Diagnosis(replace(NO_PATH, confidence="possible", summary=summary, secondary=True), line, ends)
+        cause = paths.UNROUTABLE_GID if _LINK_LOCAL_GID.search(line.text) else paths.NO_PATH
+        return Diagnosis(likely(cause, secondary=True), line, ends)
+    note = f"Status {status} follows from an earlier error." if status in _FLUSHED_OR_REMOTE else ""
+    return Diagnosis(possible(paths.TRANSFER_FAILED, secondary=True), line, ends, note=note)
 
 
-def no_fabric_nic(line: Line, job: Job) -> Diagnosis | None:
+def no_fabric_nic(line: LogLine, logs: JobLogs) -> Diagnosis | None:
     """Blame a NIC that libfabric lacks, unless NCCL went on with another network, as on machines that have none."""
-    went_on = job.first(Topic.NETWORK, Topic.READY, Topic.WORKING, Topic.TIMEOUT)
-    return None if went_on else blame_writer(_NO_FABRIC_NIC, line)
+    went_on = logs.first(Topic.NETWORK, Topic.READY, Topic.WORKING, Topic.TIMEOUT)
+    return None if went_on else blame_writer(possible(transports.NO_OFI_PLUGIN, secondary=True), line)

@@ -23,7 +23,7 @@ class LogFile:
 
 
 @dataclass(slots=True, eq=False)
-class Line:
+class LogLine:
     """One line that a signature matched. Later lines that say the same only move `last_number` and `last_order`."""
 
     signature: Signature
@@ -57,11 +57,11 @@ class KeptLines:
     """Collects matched lines in bounded memory."""
 
     def __init__(self) -> None:
-        self._lines: list[Line] = []
-        self._by_signature: defaultdict[str, dict[object, Line]] = defaultdict(dict)
+        self._lines: list[LogLine] = []
+        self._by_signature: defaultdict[str, dict[object, LogLine]] = defaultdict(dict)
         self._order = 0
 
-    def add(self, line: Line) -> Line | None:
+    def add(self, line: LogLine) -> LogLine | None:
         """Count a line. Where its text is wanted, return the kept line that is to hold it."""
         self._order += 1
         writer, signature = line.writer, line.signature
@@ -85,7 +85,7 @@ class KeptLines:
             return kept
         return kept if is_new else None
 
-    def with_nodes(self) -> list[Line]:
+    def with_nodes(self) -> list[LogLine]:
         """Give each line its node, now that all lines that name one have been read, and return the lines."""
         for line in self._lines:
             line.node = line.writer.node or line.get("node") or line.file.node_of_task.get(line.writer.task, "")

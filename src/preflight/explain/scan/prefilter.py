@@ -30,7 +30,7 @@ _LITERAL_START = re.compile(r"(?:(?:[^\\.^$*+?{}\[|()]|\\[^\w])(?![*?{]))*")
 
 
 @dataclass(frozen=True, eq=False)
-class Pattern:
+class SignaturePattern:
     signature: Signature
     text: str
 
@@ -51,21 +51,21 @@ class Hit(NamedTuple):
 
 
 @cache
-def patterns() -> tuple[Pattern, ...]:
-    return tuple(Pattern(signature, text) for signature in SIGNATURES for text in signature.patterns)
+def patterns() -> tuple[SignaturePattern, ...]:
+    return tuple(SignaturePattern(signature, text) for signature in SIGNATURES for text in signature.patterns)
 
 
 class _StartFinder:
     """Finds the literal starts of some patterns in one pass."""
 
-    def __init__(self, wanted: Iterable[Pattern]) -> None:
-        by_start: defaultdict[str, list[Pattern]] = defaultdict(list)
+    def __init__(self, wanted: Iterable[SignaturePattern]) -> None:
+        by_start: defaultdict[str, list[SignaturePattern]] = defaultdict(list)
         for pattern in wanted:
             by_start[pattern.literal_start].append(pattern)
         self._patterns = list(by_start.values())
         self._finder = BytesAhoCorasick([start.encode() for start in by_start], implementation=Implementation.DFA)
 
-    def places(self, text: str) -> dict[Pattern, list[int]]:
+    def places(self, text: str) -> dict[SignaturePattern, list[int]]:
         """Return the patterns whose literal start is in the text, each with the places where it stands."""
         places: defaultdict[int, list[int]] = defaultdict(list)
         one_byte_each = text.encode("ascii", errors="replace")
@@ -84,8 +84,8 @@ class Prefilter:
 
     def __init__(self) -> None:
         self._finder = _finder_of_all()
-        self._tried: Counter[Pattern] = Counter()
-        self._flooding: list[Pattern] = []  # listing their every place would cost more than all the rest
+        self._tried: Counter[SignaturePattern] = Counter()
+        self._flooding: list[SignaturePattern] = []  # listing their every place would cost more than all the rest
 
     def hits(self, text: str, start: int, end: int) -> list[Hit]:
         """Return the matches that begin from `start` to `end` of a block, in the order in which they stand."""
@@ -103,14 +103,14 @@ class Prefilter:
         ]
         return sorted(hits, key=lambda hit: hit.match.start())
 
-    def _note_floods(self, places: dict[Pattern, list[int]]) -> None:
+    def _note_floods(self, places: dict[SignaturePattern, list[int]]) -> None:
         self._tried.update({pattern: len(at) for pattern, at in places.items()})
         if flooding := [pattern for pattern in places if self._tried[pattern] >= _FULL_MATCHES]:
             self._flooding += flooding
             self._finder = _StartFinder(pattern for pattern in patterns() if pattern not in self._flooding)
 
 
-def _sample(pattern: Pattern, text: str, start: int, end: int) -> list[re.Match[str]]:
+def _sample(pattern: SignaturePattern, text: str, start: int, end: int) -> list[re.Match[str]]:
     """Return a block's first few matches, and its last if that is near its end."""
     first = list(islice(pattern.regex.finditer(text, start), _SAMPLED_MATCHES))
     if len(first) < _SAMPLED_MATCHES:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # Narrow on purpose: these names go into a command line.
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
+_CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
 _NCCL_IDS = re.compile(r":(\d{1,10}):\d{1,10} \[-?\d{1,10}\] ")  # before CUDA starts, the device is garbage
 _NAME_BACKWARDS = re.compile(r"[A-Za-z0-9_.-]{1,253}")
 _GLUED_TIME = re.compile(r"^.*\d\d(?:\.\d+)?Z(?=[A-Za-z])|^\d\d(?=ip-)")
@@ -33,6 +34,11 @@ class Writer(NamedTuple):
 
 def is_host_name(name: str) -> bool:
     return _HOST_NAME.fullmatch(name) is not None
+
+
+def is_container_id(name: str) -> bool:
+    """Return whether a host name is one that Docker makes up."""
+    return _CONTAINER_ID.fullmatch(name) is not None
 
 
 def writer_of(line_start: str, before: str) -> Writer:

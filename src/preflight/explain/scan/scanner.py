@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from preflight.errors import InputError
-from preflight.explain.job import Job
+from preflight.explain.logs import JobLogs
 from preflight.explain.scan.ignored_exceptions import IgnoredExceptions
 from preflight.explain.scan.last_words import failure_in
-from preflight.explain.scan.lines import KeptLines, Line, LogFile
-from preflight.explain.scan.own_report import JsonMask, TextMask, is_structure_of_json
+from preflight.explain.scan.lines import KeptLines, LogFile, LogLine
+from preflight.explain.scan.losses import Losses
 from preflight.explain.scan.prefilter import Hit, Prefilter
 from preflight.explain.scan.prefixes import writer_of
+from preflight.explain.scan.quoted import QuotedErrors
 from preflight.explain.signatures.signature import Role
 from preflight.explain.signatures.topics import Topic
 from preflight.redaction import hide_secrets_in
@@ -53,10 +54,11 @@ class Scanner:
     def __init__(self) -> None:
         self._kept = KeptLines()
         self._prefilter = Prefilter()
+        self._losses = Losses()
         self._files: list[LogFile] = []
 
     def scan(self, name: str, blocks: Iterable[str]) -> None:
-        file, text_mask, json_mask, ignored = LogFile(name), TextMask(), JsonMask(), IgnoredExceptions()
+        file, report, ignored = LogFile(name), QuotedErrors(), IgnoredExceptions()
         self._files.append(file)
         number, last_known = 1, 0
         for text, start, end in _pieces(blocks):
@@ -65,38 +67,40 @@ class Scanner:
                 at = hit.match.start()
                 number += text.count("\n", counted, at)
                 counted = at
-                in_json = json_mask.covers(hit.signature, number, text, at)
-                if in_json or hit.signature.role is not Role.FACT:
+                shown_at = hit.match.start("quoted") if "quoted" in hit.match.re.groupindex else at
+                shown_number = number + text.count("\n", at, shown_at)
+                is_quoted = report.hides(hit.signature, shown_number, text, shown_at)
+                if is_quoted or hit.signature.role is not Role.FACT or hit.signature.topic is Topic.JSON_START:
                     last_known = number
-                if in_json and not is_structure_of_json(hit.signature):
+                if is_quoted:
                     continue
                 if hit.signature.topic is Topic.IGNORED_EXCEPTION:
                     ignored.begin(number)
                 elif number <= ignored.last_line and ignored.hides(hit.signature, number):
                     continue
-                quoted = hit.match.start("quoted") if "quoted" in hit.match.re.groupindex else at
-                self._keep(hit, quoted, file, number + text.count("\n", at, quoted), None if in_json else text_mask)
+                self._keep(hit, shown_at, file, shown_number)
             if (length := len(text.rstrip())) > start:
                 file.last_number = number + text.count("\n", counted, length)
                 file.last_text = text[max(0, length - _LOOK_BACK) : length].rpartition("\n")[2]
             number += text.count("\n", counted, end)
-        if file.last_number > last_known and (words := failure_in(file.last_text)):
-            self._keep(words, words.match.start(), file, file.last_number, text_mask)
+        words = failure_in(file.last_text) if file.last_number > last_known else None
+        if words and not report.hides(words.signature, file.last_number, file.last_text, words.match.start()):
+            self._keep(words, words.match.start(), file, file.last_number)
 
-    def job(self) -> Job:
+    def logs(self) -> JobLogs:
         """Return what has been found in the logs."""
-        return Job(self._kept.with_nodes(), [file for file in self._files if file.last_number])
+        return JobLogs(self._kept.with_nodes(), [file for file in self._files if file.last_number])
 
-    def _keep(self, hit: Hit, at: int, file: LogFile, number: int, mask: TextMask | None) -> None:
+    def _keep(self, hit: Hit, at: int, file: LogFile, number: int) -> None:
         signature, text = hit.signature, hit.match.string
         before = text[max(0, at - _LOOK_BACK) : at].rpartition("\n")[2]
         after = text[at : at + 2 * _LONGEST_QUOTE].partition("\n")[0]
-        if mask and mask.hides(signature, number, before + after, len(before)):
-            return
         if signature.role is Role.PROGRESS and _SUMMARY_AT_EXIT in before:
             return
         groups = hit.match.groupdict()
-        line = Line(
+        if (loss := groups.pop("loss", None)) and not self._losses.is_measured(loss, before, after):
+            return
+        line = LogLine(
             signature=signature,
             groups={name: printable(value).strip() for name, value in groups.items() if value and name != "quoted"},
             file=file,

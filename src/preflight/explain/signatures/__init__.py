@@ -1,38 +1,19 @@
 """Every line that `explain` knows. docs/explain.md tells how to add one."""
 
 from preflight.explain.signatures import (
+    access,
+    collective,
     context,
-    cuda,
     endings,
-    frameworks,
-    gloo,
-    gpu_memory,
-    launchers,
-    nccl,
+    gpus,
+    host,
+    job,
+    network,
     noise,
-    own_report,
+    own_lines,
     rdma,
-    shared_memory,
-    sockets,
-    stalls,
-    torch,
+    rendezvous,
 )
-from preflight.explain.signatures.signature import Signature
 
-SIGNATURES: tuple[Signature, ...] = (
-    *sockets.SIGNATURES,
-    *nccl.SIGNATURES,
-    *shared_memory.SIGNATURES,
-    *rdma.SIGNATURES,
-    *cuda.SIGNATURES,
-    *gpu_memory.SIGNATURES,
-    *gloo.SIGNATURES,
-    *torch.SIGNATURES,
-    *frameworks.SIGNATURES,
-    *launchers.SIGNATURES,
-    *endings.SIGNATURES,
-    *stalls.SIGNATURES,
-    *noise.SIGNATURES,
-    *own_report.SIGNATURES,
-    *context.SIGNATURES,
-)
+_TABLES = (access, host, network, rendezvous, rdma, gpus, collective, job, endings, noise, own_lines, context)
+SIGNATURES = tuple(signature for table in _TABLES for signature in table.SIGNATURES)

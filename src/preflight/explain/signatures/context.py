@@ -10,9 +10,7 @@ _OPTION = r"""['"]?(?:\s{0,8}[=:] {0,2}| )['"]?"""
 _ADDRESS = r"(?P<master>[A-Za-z0-9][\w.-]{0,252})"
 _NAMED = r"""['"]? {0,8}[=:] {0,2}['"]?"""
 _SECRET = r"""=['"]?(?P<secret>[^\s'",]{8,300})"""
-_LOSS_VALUE = r"""['"]?[=: ]{1,4}(?:'|tensor\()?(?!0(?:\.0)?(?![\d.]))\d"""
-# In the dump of a configuration, a name such as kl_loss has a round number. A measured loss has more digits.
-_LOSS_WEIGHT = r"""(?<=_loss)['"]?[=: ]{1,4}'?(?:0\.0{0,8}\d|\d(?:\.0)?)(?![\d.])"""
+_LOSS_VALUE = r"""['"]?[=: ]{1,4}(?:'|tensor\()?(?P<loss>\d{1,12}(?:\.\d{1,20})?(?:[eE][-+]?\d{1,3})?)"""
 _FIRST_EPOCH = r"[01](?:/\d{1,6})?\]?[ .:=-]{0,40}"  # as a heading, before any step
 _EMPTY_BAR = r"\?it/s"  # tqdm knows no rate before the first step
 _FIRST_WORDS = r"(?P<words>[A-Za-z /:']{0,30})"  # these tell one unknown message from another
@@ -20,7 +18,7 @@ _GROUP_AND_RANK = r"(?:ID \d{1,6} PG GUID )?(?P<group>\w{1,64})(?:\([^)\n]{0,80}
 
 TRAINING = progress(
     "training",
-    rf"loss(?!{_LOSS_WEIGHT}){_LOSS_VALUE}",
+    rf"loss{_LOSS_VALUE}",
     rf"Loss{_LOSS_VALUE}",
     r" iteration {1,9}\d{1,9}/",
     rf"Epoch:? \[?(?!{_FIRST_EPOCH}$)\d(?![\d/\]]{{0,12}}:[ :]{{1,4}}0[%i][^\n]{{0,200}}{_EMPTY_BAR})",
@@ -56,14 +54,16 @@ SIGNATURES = (
         r"INFO NCCL_(?P<name>\w{1,60}) set by environment to (?P<value>\S{1,200}?)\.?(?!\S)",
         topic=Topic.SETTING,
     ),
+    # Only what a node has read. An option or a command that asks for a limit may have had no effect.
     fact(
-        "memlock unlimited",
-        r"ax locked memory {1,20}(?:\(kbytes, -l\) )?unlimited",
-        r"ulimit -l[ :=]{1,3}unlimited",
-        r"memlock[ =:]{1,12}(?:-1|unlimited)",
-        r"MEMLOCK[ =:]{1,12}(?:infinity|unlimited)",
-        topic=Topic.MEMLOCK_UNLIMITED,
+        "memlock limit",
+        r"ax locked memory {1,20}(?:\(kbytes, -l\) )?(?P<limit>unlimited|\d{1,20})",
+        r"ulimit -l ?[:=] {0,2}(?P<limit>unlimited|\d{1,20})",
+        r"memlock(?: limit)?: {1,12}(?P<limit>unlimited|\d{1,20})",
+        topic=Topic.MEMLOCK,
     ),
+    fact("under Slurm", r"slurmstepd", r"srun: ", r"sbatch: ", r"SLURM_JOB_?ID[=:] ?\d", topic=Topic.SLURM),
+    fact("in a pod", r"\.svc\.cluster\.local", r"KUBERNETES_SERVICE_HOST=\S", r"/kubepods", topic=Topic.POD),
     fact("peer access", r" via P2P/(?!MNNVL)", topic=Topic.PEER_ACCESS),
     fact("GPU with little shared memory", r"exceeds device/fn maxSharedMem", topic=Topic.SMALL_SHARED_MEMORY_GPU),
     fact("Gloo on loopback", r"Unable to resolve hostname to a \(local\) address", topic=Topic.GLOO_ON_LOOPBACK),

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal
 
-from preflight.causes import Action
+from preflight.causes import Cause
 from preflight.explain.signatures.topics import Topic
-
-Confidence = Literal["certain", "likely", "possible"]
+from preflight.model.report import Confidence
 
 
 class Role(Enum):
@@ -23,40 +21,51 @@ class Role(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Cause:
-    """What an error means, and what to do about it. In a signature, `summary` may name a group in braces."""
+class Meaning:
+    """The cause that a line points to, and how surely."""
 
-    code: str
+    cause: Cause
     confidence: Confidence
-    summary: str
-    fix: str
+    alternatives: tuple[Cause, ...] = ()  # other causes of the same line, likeliest first
     secondary: bool = False  # ranks also see this when another rank has failed, so any other cause displaces it
-    action: Action | None = None  # where the code's usual action would mislead a script
+
+
+def certain(cause: Cause) -> Meaning:
+    return Meaning(cause, "certain")
+
+
+def likely(cause: Cause, *alternatives: Cause, secondary: bool = False) -> Meaning:
+    return Meaning(cause, "likely", alternatives, secondary)
+
+
+def possible(cause: Cause, *alternatives: Cause, secondary: bool = False) -> Meaning:
+    return Meaning(cause, "possible", alternatives, secondary)
 
 
 @dataclass(frozen=True, slots=True)
 class Signature:
-    """One kind of line. It has a fixed `cause`, or a `topic` under which a rule finds it.
+    """One kind of line. It `means` one thing, or has a `topic` under which a rule finds what it means.
 
     Each pattern starts with literal text, by which the scanner finds it, and bounds every repeat, which keeps
     the scan linear. Groups leave out pids and timestamps, since lines with equal groups are kept once.
-    A group named `quoted` moves the quote to the line on which that group stands.
+    A group fills the blank of its name in the cause. A group named `quoted` moves the quote to the line on which
+    that group stands.
     """
 
     name: str
     role: Role
     patterns: tuple[str, ...]
-    cause: Cause | None = None
+    means: Meaning | None = None
     topic: Topic | None = None
     catch_all: bool = False  # it applies only where no other signature knows the line
 
 
-def fatal(name: str, *patterns: str, cause: Cause | None = None, topic: Topic | None = None) -> Signature:
-    return Signature(name, Role.FATAL, patterns, cause, topic)
+def fatal(name: str, *patterns: str, means: Meaning | None = None, topic: Topic | None = None) -> Signature:
+    return Signature(name, Role.FATAL, patterns, means, topic)
 
 
-def error(name: str, *patterns: str, cause: Cause | None = None, topic: Topic | None = None) -> Signature:
-    return Signature(name, Role.ERROR, patterns, cause, topic)
+def error(name: str, *patterns: str, means: Meaning | None = None, topic: Topic | None = None) -> Signature:
+    return Signature(name, Role.ERROR, patterns, means, topic)
 
 
 def catch_all(name: str, *patterns: str, topic: Topic) -> Signature:
@@ -73,9 +82,3 @@ def fact(name: str, *patterns: str, topic: Topic) -> Signature:
 
 def harmless(name: str, *patterns: str, topic: Topic | None = None) -> Signature:
     return Signature(name, Role.HARMLESS, patterns, topic=topic)
-
-
-def in_order(*alternatives: str) -> str:
-    """Write the fix for a message that has several causes: likeliest first, each with a way to tell."""
-    numbered = [f"{number}. {alternative}" for number, alternative in enumerate(alternatives, start=1)]
-    return "\n".join(["Check these causes in order.", *numbered])

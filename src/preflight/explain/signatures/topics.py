@@ -13,7 +13,9 @@ class Topic(Enum):
     NETWORK = auto()
     INTERFACE_FILTER = auto()
     SETTING = auto()
-    MEMLOCK_UNLIMITED = auto()
+    MEMLOCK = auto()
+    SLURM = auto()
+    POD = auto()
     PEER_ACCESS = auto()
     ONE_NODE = auto()
     SEVERAL_NODES = auto()
@@ -48,6 +50,7 @@ class Topic(Enum):
     RANK_EXITED = auto()
 
     # Errors that have a rule in diagnose/rules.py.
+    NO_INTERFACE = auto()
     NCCL_CONNECT = auto()
     GLOO_CONNECT = auto()
     MPI_CONNECT = auto()

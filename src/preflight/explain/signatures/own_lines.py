@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from preflight.causes import CODES
-from preflight.explain.signatures.signature import Cause, catch_all, fact, fatal
+from preflight.causes.access import NODE_DIED
+from preflight.explain.signatures.signature import catch_all, certain, fact, fatal
 from preflight.explain.signatures.topics import Topic
 
 _CODE = rf"(?P<code>{'|'.join(map(re.escape, CODES))})(?![\w-])"
@@ -28,6 +29,8 @@ SIGNATURES = (
         # One pattern for each code, since "WARN " or "INFO " alone stands in most lines of a log.
         *(rf"{word} {re.escape(code)}(?: |$)" for word in ("WARN", "INFO") for code in CODES),
         rf"FAIL {_CODE}{_READ_FROM_A_LOG}",
+        rf"FIXED {_CODE}",
+        rf"Details of {_CODE}",
         r"NCCL all_reduce, ",
         r"Gloo all_reduce, ",
         r"Settings as they are now",
@@ -61,12 +64,7 @@ SIGNATURES = (
     fatal(
         "preflight lost a node",
         r"preflight: The job failed: (?P<node>\w[\w.-]{0,252}) was lost",
-        cause=Cause(
-            "agent.lost",
-            "certain",
-            "{node} stopped answering while the job ran.",
-            "See whether that node rebooted, ran out of memory or lost its network. Its `dmesg` shows each of these.",
-        ),
+        means=certain(NODE_DIED),
     ),
     # Its complaints about bad input start with a small letter or a flag, and its other remarks do not.
     catch_all("preflight refused its input", r"preflight: (?:--|[a-z]{1,20} )", topic=Topic.UNKNOWN_ERROR),
