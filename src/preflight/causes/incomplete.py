@@ -92,9 +92,3 @@ SEPARATE_SLURM_STEPS = _untested(
     Fix("Check the nodes in one step, as the job runs:\n  srun --ntasks-per-node=1 preflight gate"),
     "all_reduce",
 )
-COMMAND_FAILED = Cause(
-    LOG_INCONCLUSIVE,
-    "COMMAND failed, and its output shows no fault of the cluster.",
-    "none",
-    Fix("Read that node's output above for the program's own error."),
-)

@@ -94,6 +94,10 @@ TIME_LIMIT = _cause(
     ),
     job_error="CANCELLED DUE TO TIME LIMIT",
 )
+COMMAND_FAILED = _cause(
+    "COMMAND failed, and its output shows no fault of the cluster.",
+    fix=Fix("Read that node's output above for the program's own error."),
+)
 NOT_STARTED = _cause(
     "preflight did not start the job. The quoted line says why.",
     fix=Fix("Read preflight's report, which is in the log of the first node."),

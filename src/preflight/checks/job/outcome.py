@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from preflight.causes import access, incomplete
+from preflight.causes import access, logs
 from preflight.checks.fault import Fault
 from preflight.model.launch import JobOutcome
 
@@ -23,7 +23,7 @@ def _logged_faults(output: str) -> list[Fault]:
 
 def _from_log(fault: Fault, first_failed: str) -> Fault:
     """Tie a fault to a node. Only a line that leaves no doubt, and names its node, takes that out of service."""
-    is_proof = bool(fault.nodes) and fault.cause.drains and fault.confidence != "possible"
+    is_proof = bool(fault.nodes) and fault.cause.drains and fault.confidence != "possible" and not fault.alternatives
     nodes = fault.nodes or {first_failed: ""}
     evidence = [_PLACE_IN_EXCERPT.sub("", line) for line in fault.evidence]
     return replace(
@@ -47,7 +47,7 @@ def outcome_faults(outcome: JobOutcome) -> list[Fault]:
     first = outcome.failures[0]
     return [_from_log(fault, first.node) for fault in _logged_faults(outcome.output)] or [
         Fault(
-            cause=incomplete.COMMAND_FAILED,
+            cause=logs.COMMAND_FAILED,
             nodes={first.node: first.what},
             evidence=[f"its last line: {first.last_line}" if first.last_line else "it printed nothing"],
         )
