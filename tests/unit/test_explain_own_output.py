@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from preflight.gate.node_zero import _summary
+from preflight.gate.verdict import _summary
 from preflight.launch.from_login import Ending
 from preflight.launch.relay import Labeller
 from preflight.launch.start import NOT_STARTED
@@ -29,7 +29,7 @@ STARTED = "preflight: Starting the job with settings that fix link.blocked."
 FORMS = {
     "json": lambda report: to_json(report).splitlines(),
     "json on one line": lambda report: [json.dumps(json.loads(to_json(report)))],
-    "a worker of gate": lambda report: _summary(report, "gpu1"),
+    "a worker of gate": lambda report: _summary(report),
     "text": lambda report: render_text(report).splitlines(),
 }
 
