@@ -21,9 +21,15 @@ from preflight.text import decode, one_line, printable_tree, size
 T = TypeVar("T")
 MAX_BYTES = 1 << 30
 _CHUNK_BYTES, _START_BYTES = 1 << 20, 4096
-# Deeper values stay on one line, which gives each pair, rank, check and fact a line of its own for grep.
+# Deeper values stay on one line, which gives each pair, rank, check and fact a line of its own for grep. msgspec's
+# formatter indents every level, and its output takes two thirds more space and memory.
 _INDENTED_LEVELS = 4
 _BEYOND_ASCII = re.compile("[^\x00-\x7e]+")
+_SIGNS_OF_CONTROLS = ("\\u", "\\r", "\\b", "\\f", "\x7f")  # how JSON can hold what a terminal would act on
+
+
+class _Versioned(msgspec.Struct):
+    schema: int
 
 
 def to_json(report: Report) -> str:
@@ -62,11 +68,11 @@ def _write_indented(value: Any, level: int, out: bytearray) -> None:
 
 def load_report(path: str | Path) -> Report:
     """Read a saved report, from stdin when `path` is `-`."""
-    return load_as(path, Report, Any)
+    return load_as(path, Report)
 
 
-def load_as(path: str | Path, kind: type[T], outline: Any) -> T:
-    """Read a report into `kind`. Fields that `outline` does not name are skipped while parsing, to save time."""
+def load_as(path: str | Path, kind: type[T]) -> T:
+    """Read a report into `kind`. Fields that it does not have are skipped while parsing, which saves time."""
     from_stdin = str(path) == "-"
     name = "standard input" if from_stdin else one_line(str(path))
     try:
@@ -75,10 +81,12 @@ def load_as(path: str | Path, kind: type[T], outline: Any) -> T:
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     try:
-        document = _parse(data, name, outline)
-        _check_schema(document, name)
-        return msgspec.convert(printable_tree(document), kind)
-    except msgspec.ValidationError as error:
+        text = decode(data).strip()
+        _check_schema(text, name)
+        value = msgspec.json.decode(text, type=kind)
+        is_plain = text.isascii() and not any(sign in text for sign in _SIGNS_OF_CONTROLS)
+        return value if is_plain else msgspec.convert(printable_tree(msgspec.to_builtins(value)), kind)
+    except msgspec.DecodeError as error:
         raise InputError(f"{name} is not a valid preflight report: {error}") from None
     except RecursionError:
         raise InputError(f"{name} is not a preflight report: it is nested too deeply") from None
@@ -100,23 +108,18 @@ def _read(file: BinaryIO, name: str) -> bytes:
     return bytes(data)
 
 
-def _parse(data: bytes, name: str, outline: Any) -> Any:
-    text = decode(data).strip()
+def _check_schema(text: str, name: str) -> None:
     if not text:
         raise InputError(f"{name} is empty")
     try:
-        return msgspec.json.decode(text, type=outline)
+        schema = msgspec.json.decode(text, type=_Versioned).schema
     except msgspec.ValidationError:
-        raise
+        schema = 0
     except msgspec.DecodeError as error:
         if "truncated" in str(error):
             raise InputError(f"{name} is truncated: the JSON stops before its end") from None
         raise InputError(f"{name} is truncated or damaged: {error}") from None
-
-
-def _check_schema(document: Any, name: str) -> None:
-    schema = document.get("schema") if isinstance(document, dict) else None
-    if type(schema) is not int or schema < 1:
+    if schema < 1:
         raise InputError(f"{name} is not a preflight report: it has no schema number")
     if schema > SCHEMA:
         raise InputError(f"{name} has schema {schema} and this preflight reads up to {SCHEMA}; upgrade preflight")

@@ -6,7 +6,11 @@ import io
 import json
 import re
 import shlex
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 # Control characters other than tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,6 +51,14 @@ def quote(text: str) -> str:
     """Quote text as one word for a shell."""
     quoted = shlex.quote(text)
     return f"'{text}'" if quoted.startswith("=") else quoted  # zsh expands a leading = to a command's path
+
+
+def group_by(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """Group items by a key, in the order in which they come."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def count(number: int, noun: str) -> str:

@@ -41,7 +41,7 @@ def test_a_fault_on_the_fast_network_gives_two_ways_on(plant, monkeypatch):
     assert "  preflight run --exclude n2 --hosts 'a b.txt' -- train" in lines
     assert "  preflight run --allow-slower --hosts 'a b.txt' -- train" in lines
     assert settings_obstacle(report, strict=False, allow_slower=True) == ""
-    assert "fix every failure" not in " ".join(line.plain for line in ending(report, 80, 0))
+    assert "fix every failure" not in " ".join(line.plain for line in ending(report, 80)[-1])
 
 
 @pytest.mark.parametrize("plant", [firewall, closed_band, dead_switch_port])

@@ -1,6 +1,9 @@
 """The terminal report, and its last screen above all."""
 
 import random
+from dataclasses import replace
+
+import pytest
 
 from preflight.render.lines import STYLES
 from preflight.render.terminal import render_text, report_lines
@@ -48,3 +51,65 @@ def test_a_healthy_run_ends_in_a_few_lines():
 def test_a_cell_that_is_cut_shows_it():
     extra = [Port("enp129s0f0np0", "10.1.0.1/24", "a"), Port("enp129s0f1np1", "10.2.0.1/24", "b")]
     assert "..." in render_text(Simulation(machines(1, lambda _: extra)).run()).splitlines()[1]
+
+
+def prose(report):
+    return " ".join(render_text(report).split())
+
+
+def test_a_finding_is_printed_once_and_nothing_of_it_is_lost():
+    for seed in range(20):
+        rng = random.Random(seed)
+        cluster = random_cluster(rng, least=9)
+        plant(cluster, rng, rng.sample(PLANTERS, 3))
+        report = cluster.run()
+        text = prose(report).replace(" \\ ", " ")
+        alarms = [finding for finding in report.findings if finding.severity != "info"]
+        for finding in alarms:
+            alike = [other for other in alarms if (other.severity, other.code) == (finding.severity, finding.code)]
+            assert text.count(f"{finding.severity.upper()} {finding.code} ") == len(alike), f"seed {seed}"
+            for part in (finding.summary, *finding.evidence, finding.fix.replace(" \\\n", " ")):
+                assert " ".join(part.split()) in text, f"seed {seed}"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options", "words"),
+    [
+        (2, {"backend": "none"}, "no collective ran (--backend none)"),
+        (1, {}, "there is no peer"),
+        (20, {"mesh": "sampled"}, "the TCP pairs were only sampled"),
+    ],
+)
+def test_the_verdict_says_what_did_not_run(nodes, options, words):
+    verdict = prose(Simulation(machines(nodes)).run(**options)).partition("PASS: ")[2]
+    assert words in verdict.partition(". ")[0]
+    assert "no fault found" not in verdict
+
+
+def test_the_verdict_names_the_missing_torch():
+    cluster = Simulation([replace(machine, torch=None) for machine in machines(2)])
+    assert any(line.startswith("PASS: ") and "no torch" in line for line in render_text(cluster.run()).splitlines())
+
+
+def test_a_job_that_starts_is_not_announced_with_a_failure():
+    cluster = Simulation(machines(3))
+    for machine in cluster.machines:
+        machine.env = {"NCCL_SOCKET_IFNAME": "nope"}
+    report = cluster.run()
+    assert "FAIL: 1 failure" in prose(report)
+    text = prose(replace(report, job_starts=True))
+    assert "FAIL:" not in text
+    assert "FIXED ifname.no-match" in text
+    assert "PASS: 1 problem fixed by settings" in text
+    assert "The job starts with these settings" in text
+
+
+def test_a_ticket_gets_the_date_the_command_and_the_versions():
+    cluster = Simulation(machines(3))
+    cluster["n3"].torch = {"version": "2.8.0", "cuda": ""}
+    command_line = "preflight run " + "--env 'A B=...' " * 9 + "--strict"
+    report = replace(cluster.run(), started="2026-01-02T04:04:05+01:00", command_line=command_line)
+    top = render_text(report).partition("\n\n")[0]
+    assert max(map(len, top.splitlines())) <= 80
+    for words in (report.version, "2026-01-02 03:04:05 UTC", command_line, "torch 2.9.1 (n[1-2]) or 2.8.0 (n3)"):
+        assert words in " ".join(top.replace("\\\n", "").split())

@@ -98,3 +98,9 @@ def test_names_and_settings_survive_a_password_that_is_part_of_them(monkeypatch)
     settings = Recommendation({"NCCL_TOPO_FILE": "/raspberry/topo.xml"}, {}, [], [], "sockets")
     report = replace(REPORT, nodes=[Node("raspberrypi", "pass")], findings=[], recommendation=settings)
     assert redacted(replace(report, notes=["got raspberry"])) == replace(report, notes=["got <hidden>"])
+
+
+def test_the_saved_command_line_has_no_values_of_env_and_no_arguments_of_the_job():
+    done = shell("p run --hosts n1 --launcher 'false {host}' --env A=one --env=B=two --format json -- train.sh three")
+    shown = json.loads(done.stdout)["command_line"]
+    assert shown.endswith("--env A=... --env=B=... --format json -- train.sh ...")

@@ -93,7 +93,7 @@ def test_control_characters_and_undecodable_bytes_are_spelled_out(tmp_path):
         ('{"schema": 2}', "has schema 2 .* upgrade"),
         ('{"schema": 1}', "missing required field `verdict`"),
         ('{"schema": 1, "verdict": "a\\nb"}', r"\$.verdict"),
-        pytest.param("[" * 100_000, "nested too deeply", id="nested"),
+        pytest.param('{"schema": 1, "x": ' + "[" * 100_000, "nested too deeply", id="nested"),
     ],
 )
 def test_a_bad_file_gets_one_line_that_names_it(tmp_path, content, message):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise, takewhile
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from preflight.cli.files import check_writable, has_content, is_same_file, replace_file
 from preflight.errors import InputError
 from preflight.redaction import redact, redacted
-from preflight.text import printable
+from preflight.text import printable, quote
 
 if TYPE_CHECKING:
     from preflight.hosts import Host
@@ -43,6 +44,24 @@ def render(report: Report, format_name: str) -> str:
     from preflight.render.terminal import render_text
 
     return render_text(report)
+
+
+def _command_line() -> str:
+    """Return what the user typed. Values of --env and COMMAND's arguments may be secrets under any name."""
+    words = [*takewhile(lambda word: word != "--", sys.argv[1:])]
+    shown = [
+        re.sub(r"(?s)^((?:--env=)?\w+=).+", r"\1...", word) if before == "--env" or word.startswith("--env=") else word
+        for before, word in pairwise(["", *words])
+    ]
+    if command := sys.argv[len(words) + 2 :]:
+        shown += ["--", command[0], *(["..."] if command[1:] else [])]
+    return " ".join(["preflight", *map(quote, shown)])
+
+
+def _for_output(report: Report) -> Report:
+    """Return a report with its secrets hidden, and with the command line if this command made it."""
+    is_own = sys.argv[1:2] == [report.command] or (sys.argv[1:2], report.command) == (["env"], "run")
+    return redacted(replace(report, command_line=_command_line()) if is_own else report)
 
 
 def _format_of(path: str) -> str:
@@ -94,7 +113,7 @@ class Destinations:
         kept = [path for path in self.reports if report.interrupted and has_content(path)]
         if kept:
             say(f"This run was interrupted, so its partial report did not replace {', '.join(kept)}.")
-        shown = redacted(report) if self.reports else report
+        shown = _for_output(report) if self.reports else report
         texts = [(path, render(shown, _format_of(path))) for path in self.reports if path not in kept]
         for path, render_hosts in ((self.good_hosts, render_good_hosts), (self.bad_hosts, render_bad_hosts)):
             if path and not report.interrupted:
@@ -145,7 +164,7 @@ def show_with(renderer: Callable[[T], str], result: T) -> None:
 
 
 def show(report: Report, format_name: str, stream: TextIO | None = None) -> None:
-    stream, report = stream or sys.stdout, redacted(report)
+    stream, report = stream or sys.stdout, _for_output(report)
     if format_name != "text" or not (stream and stream.isatty()):
         _write(render(report, format_name), stream)
         return

@@ -170,6 +170,7 @@ class Launch:
             assessment = cluster.assessment
             report = start.without_launch_options(stopwatch.report(assessment))
             obstacle = start.obstacle(assessment, report, self._strict, torchrun.fixed_addr, torchrun.fixed_port)
+            report = replace(report, job_starts=not obstacle)
             await in_thread(partial(present, report, [] if obstacle else [*remarks, *start.announcement(report)]))
             if obstacle or stop.is_set():
                 return Ending(stop.is_set(), obstacle or "the run was stopped")

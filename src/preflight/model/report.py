@@ -206,6 +206,9 @@ class Report:
     rdma_pairs: list[RdmaPair] = field(default_factory=list)
     frameworks: list[str] = field(default_factory=list)  # of --framework
     required: list[str] = field(default_factory=list)  # the paths and modules of --require-path and --require-import
+    untested: list[str] = field(default_factory=list)  # what did not run, or ran only on a sample, each as a clause
+    command_line: str = ""  # as it was typed, less secrets, the values of --env and COMMAND's arguments
+    job_starts: bool | None = None  # whether the checks let COMMAND start; None where there is none
 
 
 def best_transfers(network: Network) -> dict[tuple[str, str], Transfer]:

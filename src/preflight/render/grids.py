@@ -11,7 +11,7 @@ from rich.text import Text
 from preflight.hosts import brief
 from preflight.model.report import CHECKS, Check, Network, Node, Report
 from preflight.render.lines import STYLES, shortened
-from preflight.report.outcome import counts_failed_by_peers
+from preflight.report.blame import cells_at_fault
 
 _LEGEND = "out: peers that it reached; in: peers that reached it; !: at fault; -: skipped"
 _MAX_ROWS, _CELL_WIDTH, _MAX_RAILS = 10, 24, 3
@@ -51,13 +51,12 @@ def _cell(column: str, check: Check, at_fault: bool) -> _Cell:
 
 def _fold(report: Report, columns: list[str], detailed: bool) -> dict[tuple[_Cell, ...], list[Node]]:
     """Group the nodes whose rows would be the same."""
-    rows, by_peers = defaultdict(list), counts_failed_by_peers(report)
+    rows, at_fault = defaultdict(list), cells_at_fault(report)
     for node in report.nodes:
         row = []
         for column in columns:
             check = node.checks.get(column, Check("skipped"))
-            at_fault = node.status in ("warn", "fail") and (node.name, column) not in by_peers
-            row.append(_cell(column, check if detailed else Check(check.status), at_fault))
+            row.append(_cell(column, check if detailed else Check(check.status), (node.name, column) in at_fault))
         rows[tuple(row)].append(node)
     return rows
 

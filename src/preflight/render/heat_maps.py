@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
 from dataclasses import dataclass
 from math import ceil
 from statistics import median
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from preflight.model.report import Network, RdmaPair, Report, Transfer, best_transfers
-from preflight.text import count, rate
+from preflight.text import count, group_by, rate
 
 _MAP_SIDE = 32  # rows that fit a screen with a figure in every cell
 _SINGLED_OUT = 8  # further rows, for nodes that stand out
@@ -21,8 +20,6 @@ _LATENCY_STEPS = (3, 5, 10, 30)  # wide, since the worst of a block of healthy p
 _LEAST_THROUGHPUT_STEP = 1.3  # the factor between two shades; a wide spread of figures makes it larger
 _LATENCY_FLOOR_MS = 0.1  # below this, differences come from scheduling and not from the network
 _STANDS_OUT, _DARKEST = 3, 4
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 class _Sample(NamedTuple):
@@ -44,13 +41,6 @@ class HeatMap:
     axis: list[list[str]]  # the nodes of each row, and of each column
     cells: dict[tuple[int, int], list[_Sample]]  # worst first; absent where nothing was probed
     outliers: list[_Sample]  # worst first
-
-
-def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    groups: dict[_Key, list[_Item]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
 
 
 def network_maps(network: Network, report: Report) -> list[HeatMap]:
@@ -119,7 +109,7 @@ def _throughput_steps(figures: list[float]) -> list[float]:
 
 
 def _throughput(network: Network, names: list[str]) -> HeatMap | None:
-    tries = grouped(network.transfers, lambda transfer: (transfer.source, transfer.target))
+    tries = group_by(network.transfers, lambda transfer: (transfer.source, transfer.target))
     best = best_transfers(network)
     if not best:
         return None
@@ -162,7 +152,7 @@ def _lay_out(
     outliers = [sample for sample in samples if sample.shade >= _STANDS_OUT]
     axis = _axis(names, outliers)
     index = {name: position for position, group in enumerate(axis) for name in group}
-    cells = grouped(samples, lambda sample: (index[sample.source], index[sample.target]))
+    cells = group_by(samples, lambda sample: (index[sample.source], index[sample.target]))
     return HeatMap(title, summary, legend, axis, dict(cells), outliers)
 
 

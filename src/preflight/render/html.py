@@ -13,10 +13,12 @@ from preflight.causes import CODES
 from preflight.hosts import brief, fold
 from preflight.model.report import CHECKS, Check, Collective, Node, Rank, Report
 from preflight.render.grids import heading_of, skipped_checks
-from preflight.render.heat_maps import grouped, network_maps, rail_maps
+from preflight.render.heat_maps import network_maps, rail_maps
+from preflight.render.lines import job_effect
 from preflight.render.shell import drain_lines, paste_lines, proof
-from preflight.report.outcome import counts_failed_by_peers, nodes_to_drain, reason
-from preflight.text import count, rate
+from preflight.report.blame import cells_at_fault
+from preflight.report.outcome import nodes_to_drain, reason
+from preflight.text import count, group_by, rate
 
 _WORST_FIRST = ("fail", "warn", "skipped", "pass")
 _MATRIX_ROWS = 40  # with more distinct states than this, nodes fold by status alone
@@ -39,6 +41,7 @@ def templates() -> Environment:
         brief=brief,
         counted=count,
         rate=rate,
+        job_effect=job_effect,
         spans=_spans,
         fix_parts=_fix_parts,
         network_maps=network_maps,
@@ -53,7 +56,7 @@ def render_html(report: Report) -> str:
     nodes = sorted(report.nodes, key=lambda node: _WORST_FIRST.index(node.status))
     ran = dict.fromkeys(column for node in nodes for column, c in node.checks.items() if c.status != "skipped")
     columns = [column for column in {**dict.fromkeys(CHECKS), **ran} if column in ran]
-    by_peers = counts_failed_by_peers(report)
+    at_fault = cells_at_fault(report)
     return (
         templates()
         .get_template("report.html")
@@ -62,35 +65,35 @@ def render_html(report: Report) -> str:
             titles={name: code.title for name, code in CODES.items()},
             paste_lines=paste_lines(report),
             proof=proof(report),
-            drain=grouped(nodes_to_drain(report).items(), lambda item: reason(item[1]))
+            drain=group_by(nodes_to_drain(report).items(), lambda item: reason(item[1]))
             if report.command == "sweep"
             else {},
             drain_lines=drain_lines(report),
-            rails=grouped((pair for pair in report.rdma_pairs if pair.rail), lambda pair: pair.rail),
-            nodes_by_status=grouped(nodes, lambda node: node.status),
+            rails=group_by((pair for pair in report.rdma_pairs if pair.rail), lambda pair: pair.rail),
+            nodes_by_status=group_by(nodes, lambda node: node.status),
             columns={column: heading_of(column, report) for column in columns},
-            matrix=_matrix(nodes, columns, by_peers),
-            by_peers=by_peers,
+            matrix=_matrix(nodes, columns, at_fault),
+            at_fault=at_fault,
             skipped=skipped_checks(report),
             networks=sorted(report.networks, key=lambda network: not (network.used or network.recommended)),
-            collective_groups=grouped(report.collectives, lambda c: (c.backend, c.purpose, c.status)).values(),
+            collective_groups=group_by(report.collectives, lambda c: (c.backend, c.purpose, c.status)).values(),
             components=list(dict.fromkeys(component for node in nodes for component in node.versions)),
-            version_groups=grouped((n for n in report.nodes if n.versions), lambda n: frozenset(n.versions.items())),
+            version_groups=group_by((n for n in report.nodes if n.versions), lambda n: frozenset(n.versions.items())),
             pairs_listed=_PAIRS_LISTED,
         )
     )
 
 
-def _matrix(nodes: list[Node], columns: list[str], by_peers: set[tuple[str, str]]) -> list[_Row]:
+def _matrix(nodes: list[Node], columns: list[str], at_fault: set[tuple[str, str]]) -> list[_Row]:
     def blame(node: Node) -> tuple[object, ...]:
-        return node.status, *((node.name, column) in by_peers for column in columns)
+        return node.status, *((node.name, column) in at_fault for column in columns)
 
     def checks(node: Node) -> tuple[Check, ...]:
         return tuple(node.checks.get(column, Check("skipped")) for column in columns)
 
-    groups = list(grouped(nodes, lambda node: (blame(node), checks(node))).values())
+    groups = list(group_by(nodes, lambda node: (blame(node), checks(node))).values())
     if len(groups) > _MATRIX_ROWS:
-        groups = list(grouped(nodes, lambda node: (blame(node), *(check.status for check in checks(node)))).values())
+        groups = list(group_by(nodes, lambda node: (blame(node), *(check.status for check in checks(node)))).values())
     return [(group, [_merged(cells) for cells in zip(*map(checks, group), strict=True)]) for group in groups]
 
 
@@ -108,13 +111,13 @@ def _fix_parts(fix: str) -> list[tuple[bool, str]]:
 
 def _like_ranks(collective: Collective) -> list[list[Rank]]:
     ranks = sorted(collective.ranks, key=lambda rank: (_WORST_FIRST.index(rank.status), rank.rank))
-    return list(grouped(ranks, lambda rank: (rank.status, rank.interface, rank.transport, rank.detail)).values())
+    return list(group_by(ranks, lambda rank: (rank.status, rank.interface, rank.transport, rank.detail)).values())
 
 
 def _spans(numbers: Iterable[int | None]) -> str:
     """Write 0, 1, 2 and 5 as "0-2, 5"."""
     ordered = sorted({number for number in numbers if number is not None})
-    runs = grouped(enumerate(ordered), lambda item: item[1] - item[0]).values()
+    runs = group_by(enumerate(ordered), lambda item: item[1] - item[0]).values()
     return ", ".join(f"{run[0][1]}-{run[-1][1]}" if len(run) > 1 else str(run[0][1]) for run in runs)
 
 

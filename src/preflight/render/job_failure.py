@@ -7,20 +7,14 @@ from dataclasses import replace
 
 from preflight.model.report import Finding
 from preflight.render.ending import SCREEN_ROWS
-from preflight.render.lines import WIDTH, height, shortened
-from preflight.render.terminal import finding_lines
+from preflight.render.findings import fit_findings
+from preflight.render.lines import WIDTH
 
 _ROWS = SCREEN_ROWS - 4  # preflight's closing remarks follow
 
 
-def _briefly(finding: Finding) -> Finding:
-    evidence = [shortened(line, 3 * WIDTH) for line in finding.evidence[:3]]
-    return replace(finding, evidence=evidence, fix="See above.", confirm="")
-
-
 def render_job_failure(findings: Sequence[Finding]) -> str:
-    """Give the likeliest cause last. Where its fix would push it off the screen, say it again without the fix."""
-    shown = [replace(finding, job_error="") for finding in reversed(findings)]
-    if shown and height(list(finding_lines(shown[-1], WIDTH)), WIDTH) > _ROWS:
-        shown.append(_briefly(shown[-1]))
-    return "".join("\n" + "".join(f"{line.plain}\n" for line in finding_lines(f, WIDTH)) for f in shown)
+    """Fit what the job has shown on the last screen, with the lines of its output that show it."""
+    shown = [replace(finding, job_error="") for finding in findings]
+    above, last = fit_findings(shown, False, WIDTH, _ROWS)
+    return "".join("\n" + "".join(f"{line.plain}\n" for line in block) for block in (*above, last) if block)

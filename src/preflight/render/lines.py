@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
@@ -12,6 +13,9 @@ from preflight.text import printable
 
 WIDTH = 80  # of text that goes to a file or a pipe
 STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "skipped": "dim", "info": "cyan"}
+_WORD = r"""(?:'[^']*'|"[^"\\$`]*"|[^\s'"\\#$`])+"""
+# Only these are surely commands, and not lines of a manifest or of a file.
+_PLAIN_COMMAND = re.compile(rf"(?:sudo|scontrol|kubectl|preflight|torchrun|docker|srun|sbatch|ssh)(?: {_WORD})+")
 
 
 def wrapped(text: str, width: int, first: str = "", rest: str = "  ") -> list[Text]:
@@ -32,12 +36,35 @@ def command(text: str, indent: str = "  ") -> Text:
     return Text(f"{indent}{printable(text)}", "cyan")
 
 
-def fix_lines(fix: str, width: int, indent: str) -> Iterator[Text]:
+def command_lines(text: str, width: int, indent: str = "  ") -> list[Text]:
+    """Return a command, continued with backslashes where it is too long and a break cannot change its meaning."""
+    if len(indent + text) <= width or not _PLAIN_COMMAND.fullmatch(text):
+        return [command(text, indent)]
+    first, *words = re.findall(_WORD, text)
+    lines = [first]
+    for word in words:
+        if len(f"{indent}{lines[-1]} {word} \\") <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines[-1] += " \\"
+            lines.append(f"  {word}")
+    return [command(line, indent) for line in lines]
+
+
+def fix_lines(fix: str, width: int) -> Iterator[Text]:
+    """Lay out a fix. Its commands are indented no further than its prose, so that 76 columns are left for them."""
     for at, line in enumerate(fix.splitlines()):
         if line.startswith("  "):
-            yield command(line, f"{indent}  ")
+            yield from command_lines(line[2:], width, "    ")
         else:
-            yield from wrapped(line, width, f"{indent}  " if at else f"{indent}Fix: ", f"{indent}  ")
+            yield from wrapped(line, width, "  " if at else "  Fix: ", "  ")
+
+
+def job_effect(job_error: str) -> str:
+    """Return a sentence on what a finding does to a job."""
+    if job_error.startswith("No error"):
+        return f"The job would show no error{job_error.removeprefix('No error')}"
+    return f"The job would show: {job_error}"
 
 
 def shortened(text: str, width: int) -> str:

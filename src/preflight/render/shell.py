@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from preflight.hosts import fold
-from preflight.model.report import Recommendation, Report
+from preflight.model.report import Node, Recommendation, Report
 from preflight.report.outcome import nodes_to_drain
-from preflight.text import count, quote
+from preflight.text import count, group_by, quote
 
 
 def _holds_address(ip: str) -> str:
@@ -55,16 +55,18 @@ def _choice_by_node(report: Report, values: Mapping[str, str], usual: str) -> st
     return None
 
 
-def _export_by_node(report: Report, advice: Recommendation, name: str) -> str | None:
-    usual, left_out = advice.env.get(name, ""), set(advice.exclude)
-    values = {n.name: advice.node_env.get(n.name, {}).get(name, usual) for n in report.nodes if n.name not in left_out}
+def _export_by_node(report: Report, recommended: Recommendation, name: str) -> str | None:
+    usual, left_out = recommended.env.get(name, ""), set(recommended.exclude)
+    values = {
+        n.name: recommended.node_env.get(n.name, {}).get(name, usual) for n in report.nodes if n.name not in left_out
+    }
     choice = _choice_by_node(report, values, usual)
     return choice and f'export {quote(name)}="$({choice})"'
 
 
-def varying_names(advice: Recommendation) -> list[str]:
+def varying_names(recommended: Recommendation) -> list[str]:
     """Return the variables whose values differ between nodes."""
-    return sorted({name for values in advice.node_env.values() for name in values})
+    return sorted({name for values in recommended.node_env.values() for name in values})
 
 
 def paste_lines(report: Report) -> list[str]:
@@ -72,46 +74,45 @@ def paste_lines(report: Report) -> list[str]:
 
     There are none without a recommendation, or where nodes that need different values look the same to a shell.
     """
-    advice = report.recommendation
-    if advice is None:
+    recommended = report.recommendation
+    if recommended is None:
         return []
-    varying = varying_names(advice)
-    by_node = [_export_by_node(report, advice, name) for name in varying]
+    varying = varying_names(recommended)
+    by_node = [_export_by_node(report, recommended, name) for name in varying]
     if None in by_node:
         return []
-    shared = [f"export {quote(name)}={quote(value)}" for name, value in advice.env.items() if name not in varying]
-    return [*shared, *filter(None, by_node), *(f"unset {quote(name)}" for name in advice.unset)]
+    shared = [f"export {quote(name)}={quote(value)}" for name, value in recommended.env.items() if name not in varying]
+    return [*shared, *filter(None, by_node), *(f"unset {quote(name)}" for name in recommended.unset)]
 
 
 def proof(report: Report) -> str:
     """Return what verified the recommendation, as a clause."""
-    advice = report.recommendation
-    if advice is None:
+    recommended = report.recommendation
+    if recommended is None:
         return "no settings were verified"
-    passed = [c for c in report.collectives if c.status == "pass" and c.backend == advice.verified_by]
+    passed = [c for c in report.collectives if c.status == "pass" and c.backend == recommended.verified_by]
     ranks = max((collective.world_size for collective in passed), default=0)
-    if advice.verified_by == "nccl":
+    if recommended.verified_by == "nccl":
         return f"verified by an NCCL all_reduce on {count(ranks, 'GPU')}"
-    if advice.verified_by == "gloo":
+    if recommended.verified_by == "gloo":
         return f"verified by a Gloo all_reduce on {count(ranks, 'node')}; NCCL did not run"
     if all(collective.status == "skipped" for collective in report.collectives):
         return "verified by socket probes; no all_reduce ran"
     return "verified by socket probes; no all_reduce joined all of these nodes"
 
 
-def drain_lines(report: Report) -> list[str]:
-    """Return the commands that take the nodes which need attention out of Slurm or Kubernetes. Nothing runs them.
+def _scheduler_name(node: Node) -> str:
+    """Return the name to drain a node by. A scheduler knows none by its address, or with an SSH port."""
+    is_address = ":" in node.name or node.name.replace(".", "").isdecimal()
+    return node.hostname.partition(".")[0] if is_address and node.hostname else node.name
 
-    There are none where every node is named: the fault is then the cluster's, and draining it would fix nothing.
-    """
-    reasons = nodes_to_drain(report)
-    if not reasons or len(reasons) == len(report.nodes):
-        return []
-    by_code = defaultdict(list)
-    for node, findings in reasons.items():
-        by_code[findings[0].code].append(node)
+
+def drain_lines(report: Report) -> list[str]:
+    """Return the commands that take the nodes which need repair out of Slurm or Kubernetes. Nothing runs them."""
+    reasons, names = nodes_to_drain(report), {node.name: _scheduler_name(node) for node in report.nodes}
     slurm = [
-        f"scontrol update nodename={quote(fold(nodes))} state=drain reason={quote(f'preflight: {code}')}"
-        for code, nodes in by_code.items()
+        f"scontrol update nodename={quote(fold(map(names.__getitem__, nodes)))} state=drain "
+        f"reason={quote(f'preflight: {code}')}"
+        for code, nodes in group_by(reasons, lambda node: reasons[node][0].code).items()
     ]
-    return [*slurm, f"kubectl cordon {' '.join(map(quote, reasons))}"]
+    return [*slurm, f"kubectl cordon {' '.join(quote(names[node]) for node in reasons)}"] if reasons else []

@@ -9,31 +9,16 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from preflight.hosts import brief
-from preflight.model.report import Collective, Finding, RdmaPair, Report, best_transfers
+from preflight.model.report import Collective, RdmaPair, Report, best_transfers
 from preflight.render import grids
 from preflight.render.ending import ending
-from preflight.render.lines import STYLES, WIDTH, command, fix_lines, height, shortened, wrapped
-from preflight.text import count, rate
+from preflight.render.findings import information
+from preflight.render.heading import heading
+from preflight.render.lines import WIDTH, shortened, wrapped
+from preflight.text import count, group_by, rate
 
 _SETTINGS_SHOWN = 12
 _BACKENDS = {"nccl": "NCCL", "gloo": "Gloo"}
-
-
-def finding_lines(finding: Finding, width: int) -> Iterator[Text]:
-    sure = f" ({finding.confidence})" if finding.confidence else ""
-    heading = Text.assemble((f"{finding.severity.upper()} {finding.code}", STYLES[finding.severity]), sure)
-    yield heading.append(f"  {brief(finding.nodes, width - len(heading) - 2)}".rstrip(), "bold")
-    yield from wrapped(finding.summary, width, "  ")
-    for line in finding.evidence[: 1 if finding.severity == "info" else None]:
-        yield from wrapped(line, width, "  - ", "    ")
-    if finding.severity == "info":
-        return
-    if finding.job_error:
-        yield from wrapped(finding.job_error, width, "  The job would show: ", "    ")
-    yield from fix_lines(finding.fix, width, "  ")
-    if finding.confirm:
-        yield Text("  To confirm it:")
-        yield command(finding.confirm, "      ")
 
 
 def _settings(report: Report, width: int) -> Iterator[Text]:
@@ -76,10 +61,7 @@ def _rdma_summary(pairs: list[RdmaPair]) -> str:
 
 
 def _measured(report: Report) -> Iterator[str]:
-    by_purpose = defaultdict(list)
-    for attempt in report.collectives:
-        if attempt.status != "skipped":
-            by_purpose[attempt.purpose].append(attempt)
+    by_purpose = group_by((c for c in report.collectives if c.status != "skipped"), lambda attempt: attempt.purpose)
     yield from (_attempts(purpose, attempts) for purpose, attempts in by_purpose.items())
     for network in report.networks:
         if speeds := [transfer.gbps for transfer in best_transfers(network).values()]:
@@ -98,7 +80,7 @@ def _measured(report: Report) -> Iterator[str]:
 
 
 def report_lines(report: Report, width: int = WIDTH) -> list[Text]:
-    blocks: list[list[Text]] = []
+    blocks = [heading(report, width)]
     if report.command != "explain":
         blocks.append(grids.matrix(report, width))
         blocks += [
@@ -109,11 +91,8 @@ def report_lines(report: Report, width: int = WIDTH) -> list[Text]:
         blocks += grids.rail_grids(report, width)
         blocks.append(list(_settings(report, width)))
     blocks.append([line for text in _measured(report) for line in wrapped(text, width)])
-    # Information first, so that what matters is nearest to the end.
-    findings = sorted(report.findings, key=lambda finding: finding.severity != "info")
-    blocks += [list(finding_lines(finding, width)) for finding in findings]
-    alarms = blocks[len(blocks) - sum(finding.severity != "info" for finding in findings) :]
-    blocks.append(ending(report, width, sum(height(block, width) + 1 for block in alarms)))
+    blocks += [information(finding, width) for finding in report.findings if finding.severity == "info"]
+    blocks += ending(report, width)
     return [line for block in blocks if block for line in (Text(), *block)][1:]
 
 

@@ -21,6 +21,7 @@ from preflight.options import is_setting
 from preflight.report.collectives import collectives
 from preflight.report.matrix import node_reports
 from preflight.report.rdma import rdma_notes, rdma_pairs
+from preflight.report.untested import untested
 from preflight.version import __version__
 
 
@@ -152,14 +153,14 @@ def _sweep_notes(observations: Observations) -> Iterator[str]:
 def build_report(assessment: Assessment, started: str = "", seconds: float = 0.0) -> report.Report:
     """Put an assessment into the shape of the report. Nothing is decided here."""
     observations = assessment.view.observations
-    advice = recommendation(assessment)
-    findings = findings_of(assessment, advice)
+    recommended = recommendation(assessment)
+    findings = findings_of(assessment, recommended)
     return report.Report(
         schema=report.SCHEMA,
         verdict=report.verdict_of(findings),
         nodes=node_reports(assessment, findings),
         findings=findings,
-        recommendation=advice,
+        recommendation=recommended,
         collectives=collectives(assessment),
         command="sweep" if observations.options.sweep else "run",
         version=__version__,
@@ -167,6 +168,7 @@ def build_report(assessment: Assessment, started: str = "", seconds: float = 0.0
         timings={stage: round(took, 3) for stage, took in {**observations.timings, "total": seconds}.items()},
         networks=list(_networks(assessment)),
         notes=list(_notes(assessment)),
+        untested=untested(assessment),
         interrupted=observations.interrupted,
         name=observations.options.name or "",
         rdma_pairs=rdma_pairs(assessment.view),

@@ -10,10 +10,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple
 
 from preflight.errors import InputError
-from preflight.model.report import Finding, Member, Node, RdmaPair, Status, Transfer, unix_time
+from preflight.model.report import Finding, Member, RdmaPair, Status, Transfer, unix_time
 from preflight.saved import load_as
 from preflight.text import one_line
 
@@ -22,27 +22,10 @@ _STILL_FAST = 0.95
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 2, 7  # sweeps whose median is taken, so that one noisy night decides nothing
 
 
-class _NodeOutline(TypedDict, total=False):
-    name: Any
-    status: Any
-
-
-class _NetworkOutline(TypedDict, total=False):
-    members: Any
-    transfers: Any
-
-
-class _Outline(TypedDict, total=False):
-    """The fields that are parsed. A report's probes and facts, which are most of it, are skipped."""
-
-    schema: Any
-    command: Any
-    name: Any
-    started: Any
-    nodes: list[_NodeOutline]
-    findings: Any
-    networks: list[_NetworkOutline]
-    rdma_pairs: Any
+@dataclass(frozen=True, slots=True)
+class _Node:
+    name: str
+    status: Status
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +36,9 @@ class _Network:
 
 @dataclass(frozen=True, slots=True)
 class _Saved:
-    nodes: list[Node]
+    """The fields that are parsed. A report's probes and facts, which are most of it, are skipped."""
+
+    nodes: list[_Node]
     findings: list[Finding]
     command: str = "run"
     name: str = ""
@@ -145,7 +130,7 @@ def _speeds(saved: _Saved) -> dict[_Link, float]:
 
 
 def _load(path: Path) -> _Sweep:
-    saved = load_as(path, _Saved, _Outline)
+    saved = load_as(path, _Saved)
     if saved.command == "explain":
         raise InputError(f"{one_line(str(path))} is about a log, and not a cluster")
     if (time := unix_time(saved.started)) is None:

@@ -50,7 +50,7 @@ def last_whole_sweep(outputs: Iterable[str], name: str, hosts: Collection[str]) 
         if changed < latest:  # a sweep starts before it is saved, so the older files need not be read
             break
         with suppress(InputError):  # the folder may hold any other JSON
-            saved = load_as(path, _Outline, _Outline)
+            saved = load_as(path, _Outline)
             started = unix_time(saved.get("started", ""))
             if started is not None and started > latest and _is_whole_sweep_of(saved, name, hosts):
                 latest, found = started, path
