@@ -4,7 +4,9 @@ import pytest
 
 from preflight.causes.host import LOW_MEMLOCK
 from preflight.causes.rdma.memory import CANNOT_REGISTER
+from preflight.checks.job.outcome import outcome_faults
 from preflight.explain import causes_in, read_text
+from preflight.model.launch import JobOutcome, NodeFailure
 from support.job_logs import SYSTEM_ERROR, cannot_connect, causes, info, only, report_on, uses, warn
 
 NOT_REGISTERED = "Call to ibv_reg_mr failed with error Cannot allocate memory"
@@ -39,6 +41,13 @@ def test_the_fix_is_for_the_place_that_the_log_shows(lines, place, words):
     assert read_text("\n".join(lines)).place == place
     fix = only(*lines).fix
     assert [one for one in ("slurm.conf", "IPC_LOCK", "--ulimit", "sudo") if one in fix] == [words]
+
+
+def test_a_failed_connection_takes_neither_end_out_of_service():
+    lines = [*uses("gpu1", "eno1:10.2.0.1"), *uses("gpu2", "eno1:10.2.0.2")]
+    output = "\n".join([*lines, cannot_connect("gpu1", "10.2.0.2", "Connection timed out")])
+    [fault] = outcome_faults(JobOutcome([NodeFailure("gpu1", "exited with status 1")], output))
+    assert (fault.cause.code.name, fault.rules_out, fault.spared) == ("link.blocked", set(), {"gpu1", "gpu2"})
 
 
 def test_a_log_that_shows_no_place_gets_the_fix_for_each():

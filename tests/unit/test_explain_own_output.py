@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from preflight.gate.verdict import _summary
-from preflight.launch.from_login import Ending
-from preflight.launch.relay import Labeller
+from preflight.launch.relay import Labeller, Stream
 from preflight.launch.start import NOT_STARTED
 from preflight.model.report import SCHEMA, Finding, Node, Report
+from preflight.render.job_failure import render_job_failure
 from preflight.render.terminal import render_text
 from preflight.saved import to_json
 from support.job_logs import OOM, SYSTEM_ERROR, TRAINING, causes, only, report_on
@@ -40,7 +40,7 @@ def report_of(*findings):
 
 
 def relayed(node, *lines):
-    return Labeller(node).feed("".join(f"{line}\n" for line in lines).encode()).decode().splitlines()
+    return Labeller().label(Stream(node, 1), "".join(f"{line}\n" for line in lines).encode()).decode().splitlines()
 
 
 @pytest.fixture(params=FORMS)
@@ -88,8 +88,8 @@ def test_a_node_that_could_not_join_the_gate():
 @pytest.mark.parametrize("node", ["gpu2", "head", "Trainer_B"])
 def test_the_whole_output_of_run_blames_the_node_of_the_prefix(node):
     output = [*relayed(node, OOM), *relayed("gpu1", SYSTEM_ERROR)]
-    explanation = render_text(Ending(False, output="\n".join(output)).explanation()).splitlines()
-    closing = f"preflight: The job failed: {node} exited with status 1. It has been ended on the other nodes."
+    explanation = render_job_failure([only(*output)]).splitlines()
+    closing = f"preflight: The job failed: {node} exited with status 1."
     assert causes(*FORMS["text"](report_of(FINDING)), STARTED, *output, *explanation, closing) == [
         ("gpu.memory", [node])
     ]

@@ -57,7 +57,7 @@ SIGNATURES = (
     ),
     fatal(
         "preflight ended the job",
-        r"preflight: The job failed: (?P<node>\w[\w.-]{0,252}) exited",
+        r"preflight: The job failed: (?P<node>\w[\w.-]{0,252}) (?:exited|was not heard)",
         r"preflight: The job was stopped",
         topic=Topic.LAUNCHER,
     ),
