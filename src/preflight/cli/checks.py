@@ -14,7 +14,7 @@ import click
 from preflight.cli import output
 from preflight.cli.files import files_read
 from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, RUNNING_JOB, STRICT, SWEEP, GroupedCommand, with_flags
-from preflight.cli.output import say as say
+from preflight.cli.output import say
 from preflight.errors import INTERRUPTED, InputError
 from preflight.options import Options
 from preflight.redaction import redacted
@@ -170,7 +170,7 @@ def run(command: Sequence[str], **flags: Any) -> int:
 def sweep(**flags: Any) -> int:
     """Do what run does, then measure the links.
 
-    It sends no load through nodes whose GPUs are in use, and leaves the master port alone unless one is named.
+    It sends no load through nodes that are in use, and leaves the master port alone unless one is named.
     """
     return _check_and_show(sweep=True, **flags)
 
@@ -228,8 +228,8 @@ def env(format_name: str, strict: bool, **flags: Any) -> int:
     def explain_on_stderr(report: Report) -> None:
         if report.verdict != "pass" or (report.recommendation and report.recommendation.costs):
             output.show(report, "text", sys.stderr)
-        elif report.collectives[0].status == "skipped" and flags["backend"] != "none":
-            say(f"the all_reduce was skipped: {report.collectives[0].reason}")
+        elif report.untested:
+            say(f"The checks passed, but {', and '.join(report.untested)}.")
 
     inputs = _Inputs.read(flags)
     report = inputs.check(explain_on_stderr)

@@ -101,7 +101,7 @@ CLUSTER = [
         "What to test",
         _flag("--backend", "For the all_reduce. auto is NCCL with GPUs and Gloo without."),
         _flag("--mesh", "Probe all pairs, or a sample. auto samples TCP above 256 nodes, and RDMA above 32."),
-        _flag("--use-busy-gpus", "Also run on GPUs that other processes use.", is_flag=True),
+        _flag("--use-busy-gpus", "Also test and load GPUs and nodes that are in use.", is_flag=True),
     ),
     *_under(
         "Files to write",

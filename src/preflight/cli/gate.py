@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from preflight.cli import output
-from preflight.cli.checks import TakesCommand, options_from, say
+from preflight.cli.checks import TakesCommand, options_from
+from preflight.cli.files import files_read
 from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, with_flags
+from preflight.cli.output import say
 from preflight.errors import InputError
 from preflight.redaction import redact
 from preflight.text import printable
@@ -30,11 +32,6 @@ _ONLY_FOR_LOGINS = {
 }
 
 
-def _say(*sentences: str) -> None:
-    with suppress(InputError):  # the job's log may be on a full disk
-        say(*sentences)
-
-
 def _coordinate(files: output.Destinations, format_name: str, strict: bool, notes: list[str], setup: Setup) -> Outcome:
     from preflight.gate.node_zero import coordinate
     from preflight.hosts import Host
@@ -45,7 +42,7 @@ def _coordinate(files: output.Destinations, format_name: str, strict: bool, note
             try:
                 write()
             except InputError as error:  # a full disk on node 0 does not change the verdict of all nodes
-                _say(str(error))
+                say(str(error))
 
     return coordinate(setup, strict, notes, present)
 
@@ -60,7 +57,7 @@ def _print_outcome(outcome: Outcome, is_node_zero: bool, format_name: str) -> No
         stream = sys.stdout if format_name == "text" else sys.stderr
         with suppress(InputError):
             output.print_text("".join(f"{printable(redact(line))}\n" for line in summary), stream)
-    _say(*closing)
+    say(*closing)
 
 
 def _gate(
@@ -87,13 +84,13 @@ def _gate(
     is_node_zero = setup.process.rank == 0
     if is_node_zero:
         try:
-            files.check()
+            files.check(files_read(options))
         except InputError as error:
             setup = own.with_problem(setup, str(error))
     run_role = (
         partial(_coordinate, files, format_name, strict, torchrun.notes)
         if is_node_zero
-        else partial(join_node_zero, say=_say)
+        else partial(join_node_zero, say=say)
     )
     if problem := setup.process.problem:
         with suppress(InputError):  # node 0 gives the same problem back

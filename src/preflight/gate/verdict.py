@@ -10,7 +10,7 @@ from preflight.hosts import brief
 from preflight.launch import start
 from preflight.model.gate import GateEvent
 from preflight.model.observations import Observations
-from preflight.model.report import Report
+from preflight.model.report import Report, verdict_of
 from preflight.options import Options
 from preflight.report.build import build_report
 from preflight.report.outcome import fails
@@ -19,8 +19,11 @@ _LISTED_FINDINGS = 20
 
 
 def _summary(report: Report) -> list[str]:
-    alarms = [finding for finding in report.findings if finding.severity != "info"]
-    lines = [f"preflight: {report.verdict.upper()}. The full report is in the log of {report.nodes[0].name}."]
+    """List what is wrong. What the settings of a job that starts have fixed is named in the closing lines."""
+    alarms = [f for f in report.findings if f.severity != "info" and not (report.job_starts and f.mended)]
+    verdict = verdict_of(alarms) if report.job_starts else report.verdict
+    untested = f" But {', and '.join(report.untested)}." if report.untested else ""
+    lines = [f"preflight: {verdict.upper()}.{untested} The full report is in the log of {report.nodes[0].name}."]
     for finding in alarms[:_LISTED_FINDINGS]:
         where = f" on {brief(finding.nodes)}" if finding.nodes else ""
         lines.append(f"  {finding.code}{where}: {finding.summary}")
@@ -39,7 +42,7 @@ def for_all_nodes(assessment: Assessment, report: Report, processes: list[wire.P
     fixed_addr, fixed_port = any(p.fixed_addr for p in processes), any(p.fixed_port for p in processes)
     if obstacle := start.obstacle(assessment, report, strict, fixed_addr, fixed_port):
         return wire.Verdict(1, summary, [f"{start.NOT_STARTED}: {obstacle}."])
-    return wire.Verdict(0, summary, start.announcement(report))
+    return wire.Verdict(0, _summary(replace(report, job_starts=True)), start.announcement(report))
 
 
 def for_lone_node(event: GateEvent, options: Options, has_command: bool) -> wire.Verdict:

@@ -23,13 +23,13 @@ _FIELDS = {
     "slots": "slots",
 }
 
-_SSH_CONFIG_ADVICE = "put it in ~/.ssh/config"
+_USE_SSH_CONFIG = "put it in ~/.ssh/config"
 
 _UNUSED = {
-    "ansible_ssh_private_key_file": _SSH_CONFIG_ADVICE,
-    "ansible_private_key_file": _SSH_CONFIG_ADVICE,
-    "ansible_ssh_common_args": _SSH_CONFIG_ADVICE,
-    "ansible_ssh_extra_args": _SSH_CONFIG_ADVICE,
+    "ansible_ssh_private_key_file": _USE_SSH_CONFIG,
+    "ansible_private_key_file": _USE_SSH_CONFIG,
+    "ansible_ssh_common_args": _USE_SSH_CONFIG,
+    "ansible_ssh_extra_args": _USE_SSH_CONFIG,
     "ansible_password": "use --ask-pass",
     "ansible_ssh_pass": "use --ask-pass",
     "port": "the SSH port of an inventory is ansible_port",

@@ -137,7 +137,7 @@ def _launcher_notes(assessment: Assessment) -> Iterator[str]:
 
 def _sweep_notes(observations: Observations) -> Iterator[str]:
     if busy := observations.nodes.keys() - set(idle_nodes(observations)):
-        yield f"No load was sent through {brief(busy)}, whose GPUs are in use."
+        yield f"No load was sent through {brief(busy)}, which may be running a job."
     if observations.earlier_sweep:
         yield f"The links' counters were compared with {observations.options.previous}."
     if not observations.transfers:
