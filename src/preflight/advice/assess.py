@@ -30,12 +30,12 @@ from preflight.checks.rendezvous.faults import rendezvous_faults
 from preflight.checks.view import ClusterView, job_attempt, logs_of
 from preflight.model.collective import Attempt
 from preflight.model.job import jobs_of, same_in_effect
+from preflight.model.master import working_trial
 from preflight.model.observations import Observations
 from preflight.model.rendezvous import MasterTrial
 from preflight.model.report import SEVERITY_ORDER, Backend
 from preflight.model.settings import Settings
 from preflight.model.topology import Topology
-from preflight.plan.master import working_trial
 
 
 @dataclass(frozen=True)

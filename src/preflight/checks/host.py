@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from preflight.causes import host
 from preflight.checks.fault import Fault
 from preflight.model.facts import SharedMemory
 from preflight.model.gpu_use import visible_gpus
@@ -21,9 +22,7 @@ _FATAL_FILES = 64  # with this limit NCCL failed on a single H100
 _INHERITED = "This is the limit of a login made the way preflight got there; a scheduler's job may have another."
 
 
-def _shm_command(shm: SharedMemory) -> str:
-    if not shm.writable:
-        return "sudo mkdir -p /dev/shm && sudo chmod 1777 /dev/shm"
+def _remount_command(shm: SharedMemory) -> str:
     # The kernel refuses a size below what is in use.
     used_gib = math.ceil(((shm.total or 0) - (shm.free or 0)) / 2**30)
     return f"sudo mount -o remount,size={used_gib + _ADVISED_FREE_GIB}G /dev/shm"
@@ -33,16 +32,14 @@ def _shared_memory(node: str, job: NodeJob, has_gpus: bool) -> Iterator[Fault]:
     shm = job.info.facts.shm
     if shm.writable and (shm.free is None or shm.free >= _ENOUGH_BYTES):
         return
+    can_remount = shm.writable and job.info.facts.place not in ("docker", "pod")
     fatal = has_gpus and not (shm.writable and shm.free)
     usage = f"{size(shm.free or 0)} free of {size(shm.total or 0)}" if shm.writable else "missing or not writable"
     yield Fault(
-        code="shm.small",
+        cause=host.SHM_FULL if shm.writable else host.SHM_UNWRITABLE,
         severity="fail" if fatal else "warn",
         nodes={node: f"/dev/shm: {usage}"},
-        summary="/dev/shm has under 1 GiB free. NCCL and DataLoader workers keep their buffers there.",
-        fix="In a container give --shm-size=8g or --ipc=host. On a host, remove old files from /dev/shm, or make room.",
-        commands={node: _shm_command(shm)},
-        job_error="Error while creating shared memory segment, or a bus error",
+        commands={node: _remount_command(shm)} if can_remount else {},
         excludes=fatal,
         predicts="nccl",
     )
@@ -54,28 +51,20 @@ def _limits(node: str, job: NodeJob, has_gpus: bool, world_size: int) -> Iterato
     if limits.files is not None and limits.files < needed:
         fatal = has_gpus and limits.files <= _FATAL_FILES
         yield Fault(
-            code="limits.files",
+            cause=host.FEW_FILES,
             severity="fail" if fatal else "warn",
             nodes={node: f"ulimit -n is {limits.files:,}"},
-            summary="The limit on open files is low for this job.",
             evidence=[need, _INHERITED],
-            fix="Raise it in the job script. If that is refused, raise nofile in /etc/security/limits.conf."
-            f"\n  ulimit -n {max(65536, needed)}",
-            job_error="Too many open files",
             excludes=fatal,
             predicts="nccl",
         )
     low, high = limits.ports
     if high - low + 1 < needed and "ports" not in job.info.unread:
         yield Fault(
-            code="limits.ports",
+            cause=host.FEW_PORTS,
             severity="warn",
             nodes={node: f"net.ipv4.ip_local_port_range is {low}-{high}"},
-            summary="There are few ephemeral ports, and NCCL takes one for each connection.",
             evidence=[need],
-            fix="Widen the range, in the firewall too.",
-            commands={node: "sudo sysctl -w net.ipv4.ip_local_port_range='32768 60999'"},
-            job_error="Call to bind failed: Address already in use",
         )
     if job.transport.is_rdma and (memlock := memlock_fault(node, job)):
         yield memlock
@@ -87,17 +76,10 @@ def memlock_fault(node: str, job: NodeJob) -> Fault | None:
     if lockable is None or lockable >= _ENOUGH_BYTES:
         return None
     return Fault(
-        code="limits.memlock",
+        cause=host.LOW_MEMLOCK,
         severity="warn",
         nodes={node: f"ulimit -l is {lockable >> 10:,} KiB"},
-        summary="RDMA locks its buffers in memory, and the limit on that is low.",
         evidence=[_INHERITED],
-        fix="In a container give --ulimit memlock=-1 or --cap-add IPC_LOCK. Under Slurm give slurmd "
-        "LimitMEMLOCK=infinity, and set PropagateResourceLimitsExcept=MEMLOCK. On a host, lift the limit and log "
-        "in again.",
-        # In limits.conf, * does not stand for root.
-        commands={node: "printf '%s - memlock unlimited\\n' '*' root | sudo tee -a /etc/security/limits.d/rdma.conf"},
-        job_error="Call to ibv_reg_mr failed, or Call to ibv_create_qp failed",
     )
 
 

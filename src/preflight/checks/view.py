@@ -9,13 +9,13 @@ from preflight.checks.collective.search import FailureSearch, failure_searches
 from preflight.model.addresses import is_link_local
 from preflight.model.collective import Attempt
 from preflight.model.job import Jobs
+from preflight.model.master import address_owner
 from preflight.model.nccl.log import Choices, read_choices
 from preflight.model.network import Endpoint
 from preflight.model.observations import Observations
 from preflight.model.ranks import backend_of
 from preflight.model.speeds import Speeds, speeds_of
 from preflight.model.topology import Network, Topology
-from preflight.plan.master import address_owner
 
 
 def job_attempt(observations: Observations) -> Attempt | None:

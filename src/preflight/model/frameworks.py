@@ -47,7 +47,6 @@ class Framework(NamedTuple):
     title: str
     variable: str  # the one that changes its address
     choose: Callable[[NodeInfo, FrameworkFacts], Advertised]
-    job_error: str
     head_ports: tuple[FixedPort, ...] = ()  # on the first node
     every_node_advertises: bool = True
 
@@ -94,30 +93,26 @@ def _deepspeed(info: NodeInfo, facts: FrameworkFacts) -> Advertised:
     return Advertised(facts.first_listed, "the first word of `hostname -I`")
 
 
-_STORE_TIMEOUT = "The client socket has timed out, after minutes of waiting"
-
 # accelerate discovers no address: its file names one.
 FRAMEWORKS = {
     "vllm": Framework(
         "vLLM",
         "VLLM_HOST_IP",
         _vllm,
-        "A hang at start-up, or: No available node types can fulfill resource request",
         (FixedPort(8000, "API server"),),
     ),
-    "sglang": Framework("SGLang", "SGLANG_HOST_IP", _sglang, "A hang at start-up", (FixedPort(30000, "API server"),)),
+    "sglang": Framework("SGLang", "SGLANG_HOST_IP", _sglang, (FixedPort(30000, "API server"),)),
     "ray": Framework(
         "Ray",
         RAY_NODE_IP,
         _ray_head,
-        "Failed to connect to GCS, or a node that is marked dead",
         (
             FixedPort(RAY_PORT, "GCS server", essential=True),
             FixedPort(8265, "dashboard"),
             FixedPort(10001, "client server"),
         ),
     ),
-    "deepspeed": Framework("DeepSpeed", "MASTER_ADDR", _deepspeed, _STORE_TIMEOUT, every_node_advertises=False),
+    "deepspeed": Framework("DeepSpeed", "MASTER_ADDR", _deepspeed, every_node_advertises=False),
 }
 
 

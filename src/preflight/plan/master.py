@@ -3,43 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable
 
 from preflight.model.addresses import is_loopback
-from preflight.model.gloo import hosts_c10d_store
+from preflight.model.master import address_owner, takes_endpoint, working_trial
 from preflight.model.network import Probe, Resolution
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
-from preflight.model.rendezvous import MasterPlan, MasterTrial
+from preflight.model.rendezvous import MasterPlan
 from preflight.plan.mesh import leads_back
 from preflight.plan.ports import LEAST_CONNECTIONS, ranks_on
 
 _MAX_FALLBACKS = 6
 _STORE_CLIENTS = 16
-
-
-def address_owner(observations: Observations, address: str) -> str | None:
-    """Return the node that most nodes resolve the address to, or else the one of that name."""
-    votes: Counter[str] = Counter()
-    by_ip = {ip: name for name, info in reversed(observations.nodes.items()) for ip in info.ips if not is_loopback(ip)}
-    for info in observations.nodes.values():
-        votes.update({by_ip[ip] for ip in info.resolution(address).addresses if ip in by_ip})
-    names = {m.facts.hostname: name for name, m in reversed(observations.nodes.items())} | {
-        name: name for name in observations.hosts
-    }
-    names |= {info.reached_at: name for name, info in observations.nodes.items()}
-    named = names.get(address) or names.get(address.partition(".")[0])
-    named = observations.aliases.get(named or "", named)
-    return max(votes, key=lambda node: (votes[node], node == named, -observations.nodes[node].index), default=named)
-
-
-def takes_endpoint(observations: Observations, info: NodeInfo, address: str, resolved: Resolution) -> bool:
-    """Tell whether torchrun on this node would start the c10d store."""
-    if info.name in observations.options.is_host:
-        return observations.options.is_host[info.name]
-    hostname = info.facts.hostname
-    return hosts_c10d_store(address, resolved, hostname, info.resolution(hostname))
 
 
 def _guesses(observations: Observations, info: NodeInfo, address: str) -> list[str]:
@@ -92,12 +68,6 @@ def job_plan(observations: Observations, nodes: list[str], address_of: Callable[
     if len(tried) >= len(guesses) or (tried and (tried[-1].binding.error or tried[-1].works_for(nodes))):
         return None
     return MasterPlan("job", info.name, guesses[len(tried)], options.port)
-
-
-def working_trial(observations: Observations, nodes: list[str]) -> MasterTrial | None:
-    return next(
-        (trial for trial in observations.master if trial.plan.role != "rank 0" and trial.works_for(nodes)), None
-    )
 
 
 def fallback_plan(observations: Observations, nodes: list[str], address_of: Callable[[str], str]) -> MasterPlan | None:

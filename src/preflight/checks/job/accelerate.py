@@ -5,23 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from preflight.causes.job import frameworks, settings
 from preflight.checks.fault import Fault
 from preflight.checks.network.advertised import is_address, untested_name, why_unreachable
 from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback
 from preflight.model.frameworks import AccelerateConfig, ConfigFile, accelerate_config
-
-
-def _config_fault(node: str, file: ConfigFile, detail: str, summary: str, fix: str) -> Fault:
-    """Options on accelerate's command line outrank its file, so what the file says is only worth a warning."""
-    return Fault(
-        code="settings.suspect",
-        severity="warn",
-        nodes={node: f"{file.path}: {detail}"},
-        summary=summary,
-        fix=fix,
-        job_error="A hang while the ranks meet, or a job that runs on each node alone",
-    )
 
 
 def _address_faults(view: ClusterView, node: str, file: ConfigFile, address: str, main: str) -> Iterator[Fault]:
@@ -34,12 +23,9 @@ def _address_faults(view: ClusterView, node: str, file: ConfigFile, address: str
         yield untested_name(node, "accelerate", f"{file.path}: main_process_ip is {address}")
     elif (node != main or not is_loopback(address)) and (evidence := why_unreachable(view, main, address)):
         yield Fault(
-            code="framework.address",
+            cause=frameworks.ACCELERATE_ADDRESS,
             nodes={node: f"{file.path}: main_process_ip is {address}"},
-            summary="accelerate's main_process_ip does not lead to the main node.",
             evidence=[*evidence, f"{main} can be reached at {view.address_of(main)}"],
-            fix="Correct the file, or give `accelerate launch` the right --main_process_ip.",
-            job_error="The client socket has timed out, after minutes of waiting",
         )
 
 
@@ -59,26 +45,23 @@ def accelerate_faults(view: ClusterView) -> Iterator[Fault]:
         for n, facts in view.observations.needs.facts.items()
         if facts.accelerate and n in view.chosen
     }
-    configs, size = {}, len(view.observations.hosts) - len(view.observations.aliases)
-    for node, file in files.items():
-        config = accelerate_config(file.text)
-        if isinstance(config, str):
-            yield _config_fault(
-                node, file, config, "accelerate's config file cannot be read.", "Run `accelerate config`."
-            )
-        else:
-            configs[node] = config
+    size = len(view.observations.hosts) - len(view.observations.aliases)
+    parsed = {node: accelerate_config(file.text) for node, file in files.items()}
+    configs = {node: config for node, config in parsed.items() if not isinstance(config, str)}
+    problems = {node: error for node, error in parsed.items() if isinstance(error, str)}
     ranks = Counter(config.machine_rank for config in configs.values())
     main = _main_node(view, configs)
     for node, config in configs.items():
         if config.num_machines != size:
-            detail, summary = f"num_machines is {config.num_machines}", f"accelerate's config is not for {size} nodes."
-            yield _config_fault(node, files[node], detail, summary, f"Correct the file, or give --num_machines {size}.")
+            problems[node] = f"num_machines is {config.num_machines}, and there are {size} nodes"
         elif ranks[config.machine_rank] > 1 or config.machine_rank not in range(size):
-            detail, summary = (
-                f"machine_rank is {config.machine_rank}",
-                "accelerate's config does not give each node a rank of its own, from 0.",
-            )
-            yield _config_fault(node, files[node], detail, summary, "Give each node its own --machine_rank.")
+            problems[node] = f"machine_rank is {config.machine_rank}"
         if config.main_process_ip and not view.observations.options.master_addr:
             yield from _address_faults(view, node, files[node], config.main_process_ip, main)
+    if problems:
+        yield Fault(
+            cause=settings.ACCELERATE_CONFIG,
+            values={"nodes": str(size)},
+            severity="warn",  # options on accelerate's command line outrank its file
+            nodes={node: f"{files[node].path}: {problem}" for node, problem in problems.items()},
+        )

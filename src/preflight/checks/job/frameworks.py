@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from preflight.causes.job import frameworks
+from preflight.causes.network.connections import CLOSED_FRAMEWORK_PORTS
 from preflight.checks.fault import Fault, SettingsFix
 from preflight.checks.job.accelerate import accelerate_faults
 from preflight.checks.network import firewall
@@ -17,10 +19,7 @@ from preflight.model.ports import restrictions
 from preflight.model.rendezvous import Binding
 
 _RAY_HEAD_PROCESS = "gcs_server"
-_HOW_TO_PASS = {
-    "ray": f'Ray reads no variable for this, so give every `ray start` the option --node-ip-address="${RAY_NODE_IP}".',
-    "deepspeed": 'DeepSpeed does not read that variable, so give it --master_addr="$MASTER_ADDR".',
-}
+_ADDRESS_CAUSES = {"ray": frameworks.RAY_ADDRESS, "deepspeed": frameworks.DEEPSPEED_ADDRESS}
 
 
 def _advertised(view: ClusterView, name: str) -> dict[str, Advertised]:
@@ -50,12 +49,10 @@ def _address_faults(view: ClusterView, name: str, own_addresses: SettingsFix) ->
             yield untested_name(node, framework.title, f"{address} ({origin})")
         elif evidence := why_unreachable(view, node, address):
             yield Fault(
-                code="framework.address",
+                cause=_ADDRESS_CAUSES.get(name, frameworks.SERVER_ADDRESS),
+                values={"framework": framework.title, "variable": framework.variable},
                 nodes={node: f"takes {address or 'no address'}, {origin}; {view.address_of(node)} works"},
-                summary=f"{framework.title} would advertise an address that other nodes cannot reach.",
                 evidence=evidence,
-                fix=_HOW_TO_PASS.get(name, ""),
-                job_error=framework.job_error,
                 settings_fix=settings_fix,
             )
 
@@ -70,11 +67,8 @@ def _disagreements(view: ClusterView, settings_fix: SettingsFix) -> Iterator[Fau
     }
     if differing:
         yield Fault(
-            code="framework.address",
+            cause=frameworks.RAY_DISAGREES,
             nodes=differing,
-            summary="vLLM and Ray would know {this node|these nodes} by different addresses.",
-            fix=_HOW_TO_PASS["ray"],
-            job_error=FRAMEWORKS["vllm"].job_error,
             settings_fix=settings_fix,
         )
 
@@ -84,14 +78,10 @@ def _taken_ports(observations: Observations) -> Iterator[Fault]:
     ray_runs = observations.needs.head_ports.get(RAY_PORT, Binding()).owner.startswith(_RAY_HEAD_PROCESS)
     if ray_runs and head in observations.nodes:
         yield Fault(
-            code="framework.port",
-            severity="info"
-            if "vllm" in observations.options.framework
-            else "warn",  # vLLM joins a Ray that runs already
+            cause=frameworks.RAY_RUNS_ALREADY,
+            # vLLM joins a Ray that runs already.
+            severity="info" if "vllm" in observations.options.framework else "warn",
             nodes={head: f"port {RAY_PORT} is held by {observations.needs.head_ports[RAY_PORT].owner}"},
-            summary="A Ray head is running already, with the addresses that it took at its start.",
-            fix="To start a new one, first run `ray stop` on every node.",
-            job_error="Ray is trying to start at ADDRESS, but is already running",
         )
     for title, port in head_ports(observations) if head in observations.nodes else ():
         if ray_runs and title == FRAMEWORKS["ray"].title:
@@ -99,13 +89,10 @@ def _taken_ports(observations: Observations) -> Iterator[Fault]:
         if (binding := observations.needs.head_ports.get(port.number)) and binding.error:
             owner = f", held by {binding.owner}" if binding.owner else ""
             yield Fault(
-                code="framework.port",
+                cause=frameworks.PORT_TAKEN,
                 severity="fail" if port.essential else "warn",
-                nodes={head: f"port {port.number}: {binding.error}{owner}"},
-                summary=f"The port of {title}'s {port.use} is taken.",
-                fix=f"End the process if it is left over from an earlier job, or give {title} another port.",
+                nodes={head: f"port {port.number} of {title}'s {port.use}: {binding.error}{owner}"},
                 commands={head: f"ss -tanp 'sport = :{port.number}'"},
-                job_error="Address already in use",
             )
 
 
@@ -120,15 +107,13 @@ def _closed_ports(view: ClusterView) -> Iterator[Fault]:
         scan = found.scan
         if scan.is_partly_closed:  # a connection limit is reported with NCCL's own ports
             yield Fault(
-                code="link.blocked",
+                cause=CLOSED_FRAMEWORK_PORTS,
+                values={"side": found.direction},
                 nodes={found.node: ""},
-                summary=f"A firewall closes {found.direction} ports that a framework needs.",
                 evidence=[f"{scan.source} -> {scan.target.node} {scan.target}: {describe_closed(scan)}"],
-                fix="Allow these ports between the nodes, in their firewalls and any security group.",
                 commands={
                     found.node: firewall.allow_commands(view, found.node, [found.direction], blocks, [scan.within])
                 },
-                job_error="The node cannot join the head, or its tasks hang",
                 excludes=True,
             )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from preflight.causes.job.software import NO_FILE_OR_MODULE
 from preflight.checks.fault import Fault
 from preflight.model.observations import Observations
 
@@ -12,10 +13,7 @@ def missing_faults(observations: Observations) -> Iterator[Fault]:
     for node, problems in observations.needs.missing.items():
         for name, problem in problems.items() if node in observations.nodes else ():
             yield Fault(
-                code="job.missing",
+                cause=NO_FILE_OR_MODULE,
                 nodes={node: f"{name}: {problem}"},
-                summary="{This node lacks|These nodes lack} a path or a module that the job needs.",
-                fix="Copy or mount the path, or install the module for the job's interpreter (--python).",
-                job_error="FileNotFoundError or ImportError there, while the other ranks wait",
                 excludes=True,
             )

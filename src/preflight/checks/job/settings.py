@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
+from preflight.causes.job import settings
 from preflight.checks.fault import Fault, SettingsFix, removal
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.majority import split
@@ -27,7 +28,6 @@ _COMMON = """
 _KNOWN = [f"NCCL_{name}" for name in _COMMON.split()] + ["GLOO_SOCKET_IFNAME"]
 _MISREMEMBERED = dict.fromkeys(("NCCL_IFNAME", "NCCL_SOCKET_IF", "NCCL_SOCKET_INTERFACE"), "NCCL_SOCKET_IFNAME")
 _SIMILARITY = 0.93
-_IGNORED = "No error: NCCL ignores it"
 
 
 @lru_cache(maxsize=4096)
@@ -38,18 +38,6 @@ def intended_name(name: str) -> str | None:
     rearranged = [known for known in _KNOWN if sorted(known) == sorted(name.upper())]
     close = rearranged or difflib.get_close_matches(name.upper(), _KNOWN, 1, _SIMILARITY)
     return _MISREMEMBERED.get(name) or next(iter(close), None)
-
-
-def _warning(node: str, detail: str, summary: str, fix: str, settings_fix: SettingsFix | None = None) -> Fault:
-    return Fault(
-        code="settings.suspect",
-        severity="warn",
-        nodes={node: detail},
-        summary=summary,
-        fix=fix,
-        job_error=_IGNORED,
-        settings_fix=settings_fix,
-    )
 
 
 def _misread(name: str, value: str) -> str:
@@ -71,24 +59,14 @@ def _node_faults(node: str, job: NodeJob) -> Iterator[Fault]:
             detail = f"{name} (from {setting.source}) is probably {meant}"
             # Without its removal, a variable that was passed on would be repeated in the recommended settings.
             settings_fix = None if comes_from_file(setting) else SettingsFix(unset=[name])
-            yield _warning(
-                node, detail, "A variable's name is misspelt.", "Correct the name where it is set.", settings_fix
-            )
+            yield Fault(cause=settings.MISSPELT, severity="warn", nodes={node: detail}, settings_fix=settings_fix)
         # A filter that matches nothing has a finding of its own.
         elif name.startswith("NCCL_") and job.sockets and (problem := _misread(name, setting.value)):
-            yield _warning(
-                node,
-                f"{job.cite(name)}: {problem}",
-                "NCCL does not read a value as it was meant.",
-                "Correct the value.",
-            )
+            yield Fault(cause=settings.BAD_VALUE, severity="warn", nodes={node: f"{job.cite(name)}: {problem}"})
     for file in files_read(job.info.facts, job.version):
         for name, _ in assignments(file, job.version):
             if re.fullmatch(r"\s*(export\s+)?NCCL_\w+\s*", name) and not re.fullmatch(r"\w+", name):
-                summary = "A line of an nccl.conf file has no effect."
-                yield _warning(
-                    node, f"{file.path}: {name!r}", summary, "Write NAME=value, with no export and no spaces."
-                )
+                yield Fault(cause=settings.BAD_CONF_LINE, severity="warn", nodes={node: f"{file.path}: {name!r}"})
 
 
 def _host_id_faults(jobs: Jobs) -> Iterator[Fault]:
@@ -99,11 +77,8 @@ def _host_id_faults(jobs: Jobs) -> Iterator[Fault]:
     if twins := [node for nodes in by_id.values() if len(nodes) > 1 for node in nodes]:
         settings_fix = removal(jobs, "NCCL_HOSTID", None)
         yield Fault(
-            code="settings.suspect",
+            cause=settings.SHARED_HOST_ID,
             nodes={node: jobs[node].cite("NCCL_HOSTID") for node in twins},
-            summary="Several nodes have one NCCL_HOSTID, so NCCL takes them for one host.",
-            fix="" if settings_fix else "Remove that line from the file.",
-            job_error="Duplicate GPU detected",
             settings_fix=settings_fix,
         )
 
@@ -119,12 +94,9 @@ def _comm_id_faults(jobs: Jobs) -> Iterator[Fault]:
                 selection.bootstrap_interface(job.info.facts.addresses, job.env, job.version) for job in pinned.values()
             )
         yield Fault(
-            code="settings.suspect",
+            cause=settings.COMM_ID_SET,
             severity="fail" if rejected or len(hosts) > 1 or not hosts <= own else "warn",
             nodes={node: job.cite("NCCL_COMM_ID") for node, job in pinned.items()},
-            summary="NCCL_COMM_ID overrides the interface and the port of every communicator. torch does not need it.",
-            fix="" if settings_fix else "Remove that line from the file.",
-            job_error="No usable listening interface found, Address already in use, or a hang",
             settings_fix=settings_fix,
         )
 
@@ -139,13 +111,10 @@ def _difference_faults(jobs: Jobs) -> Iterator[Fault]:
     for name in filter(_should_be_equal, sorted({name for job in jobs.values() for name in job.env})):
         if sides := split({node: job.env.get(name) for node, job in jobs.items()}):
             yield Fault(
-                code="settings.suspect",
+                cause=settings.DIFFERS,
                 severity="warn",
                 nodes={node: jobs[node].cite(name) for node in sides.odd},
-                summary="A setting differs between nodes.",
                 evidence=[f"most nodes: {jobs[sides.usual[0]].cite(name)}"] if sides.has_majority else [],
-                fix="Give it the same value on every node.",
-                job_error="Message truncated, or a hang" if variables.must_agree(name) else "",
             )
 
 

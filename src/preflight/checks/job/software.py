@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from preflight.causes.job import software
 from preflight.checks.evidence import by_text, shorten
 from preflight.checks.fault import Fault
 from preflight.hosts import brief
@@ -12,7 +13,6 @@ from preflight.model.majority import Split, split
 from preflight.model.nccl import versions
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
-from preflight.text import quote
 
 _NAMES = {"nccl": "NCCL", "torch": "torch", "cuda": "CUDA", "rocm": "ROCm", "driver": "driver"}
 _REFUSES_OTHER_RELEASES = (2, 23, 4)
@@ -53,13 +53,8 @@ def torch_faults(observations: Observations) -> Iterator[Fault]:
     for name, info in observations.nodes.items():
         if info.software_known and (problem := _torch_problem(info, observations, expected)):
             yield Fault(
-                code="torch.missing",
+                cause=software.OLD_LIBNCCL if "undefined symbol: nccl" in problem else software.NO_TORCH,
                 nodes={name: problem},
-                summary="The job's interpreter cannot use torch.",
-                fix="Install the same torch on every node, or name the job's interpreter with --python. "
-                "This shows the error.",
-                commands={name: f"{quote(info.facts.python)} -m torch.utils.collect_env"},
-                job_error="ImportError on this node, while the other ranks wait for it",
                 excludes=True,
             )
 
@@ -78,15 +73,10 @@ def _nccl_fault(observations: Observations, sides: Split, values: dict[str, str]
     fatal = refused or len({release[:2] for release in releases}) > 1
     libraries = [(node, answer.path) for node in sides.odd if (answer := observations.nodes[node].software.nccl)]
     return Fault(
-        code="versions.mismatch",
+        cause=software.NCCL_DIFFERS,
         severity="fail" if fatal else "warn",
         nodes={node: f"NCCL {values[node]}" for node in sides.odd},
-        summary="NCCL releases differ. Ranks with different releases cannot work together."
-        if refused
-        else "NCCL releases differ. These do not check for that, and may hang or fail later.",
         evidence=_usual(sides, values, "nccl") + shorten(by_text(libraries), 2),
-        fix=f"Install the same torch, and with it NCCL {values[sides.usual[0]]}, on every node.",
-        job_error="Mismatched NCCL version detected" if refused else "Message truncated, or a hang",
         excludes=fatal,
         spared=frozenset(sides.usual),
         predicts=None if refused else "nccl",
@@ -106,10 +96,8 @@ def version_faults(observations: Observations, nodes: Collection[str]) -> Iterat
             yield _nccl_fault(observations, sides, values)
         elif odd := {node: f"{_NAMES[part]} {values[node]}" for node in sides.odd if node not in reported}:
             yield Fault(
-                code="versions.mismatch",
+                cause=software.SOFTWARE_DIFFERS,
                 severity="warn",
                 nodes=odd,
-                summary="Software versions differ. The job may start, and then behave differently from node to node.",
                 evidence=_usual(sides, values, part),
-                fix="Install the same versions on every node.",
             )

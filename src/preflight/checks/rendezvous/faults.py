@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from preflight.causes import rendezvous
 from preflight.checks.evidence import by_text, shorten
 from preflight.checks.fault import BY_MASTER, Fault
 from preflight.checks.rendezvous.init_file import init_file_faults
-from preflight.checks.rendezvous.master import TIMED_OUT, failures_of, master_faults, unresolved_of
+from preflight.checks.rendezvous.master import failures_of, master_faults, unresolved_of
 from preflight.checks.view import ClusterView
+from preflight.model.master import takes_endpoint
 from preflight.model.network import Resolution
 from preflight.model.rendezvous import MasterTrial
-from preflight.plan.master import takes_endpoint
 
 
 def _hosting_faults(view: ClusterView, trial: MasterTrial) -> Iterator[Fault]:
@@ -26,13 +27,9 @@ def _hosting_faults(view: ClusterView, trial: MasterTrial) -> Iterator[Fault]:
             nameless[node] = f"{hostname}: {error}"
     if nameless:
         yield Fault(
-            code="rendezvous.hostname",
+            cause=rendezvous.OWN_NAME_UNRESOLVED,
             nodes=nameless,
-            summary="{This node cannot resolve its own host name|These nodes cannot resolve their own host names}. "
-            "torchrun looks it up to see which node starts the c10d store.",
-            fix="Add the host name to /etc/hosts, or give torchrun this option.",
             commands={node: f"--rdzv-conf is_host={int(node == master.name)}" for node in nameless},
-            job_error="socket.gaierror on this node, while the others wait for it",
         )
     if master.name in nameless or not master.names:
         return
@@ -42,25 +39,19 @@ def _hosting_faults(view: ClusterView, trial: MasterTrial) -> Iterator[Fault]:
         if master.name in view.observations.options.is_host:
             detail = "torchrun is given is_host=0"
         yield Fault(
-            code="rendezvous.hostname",
-            nodes={master.name: detail},
-            summary=f"No node recognises {address} as its own address, so none starts the c10d store.",
-            fix="Give torchrun this option, on the master only.",
+            cause=rendezvous.NOBODY_HOSTS_STORE,
+            nodes={master.name: f"the endpoint is {address}; {detail}"},
             commands={master.name: "--rdzv-conf is_host=1"},
-            job_error="RendezvousConnectionError: The connection to the C10d store has failed, after 60 s",
         )
 
 
 def _rank_zero_faults(view: ClusterView, trial: MasterTrial) -> Iterator[Fault]:
     if problems := unresolved_of(view, trial) | failures_of(view, trial):
         yield Fault(
-            code="rendezvous.hostname",
+            cause=rendezvous.RANK_ZERO_NAME,
             nodes={trial.plan.node: f"would be rank 0, and publish the name {trial.plan.address}"},
-            summary="c10d gives the workers rank 0's own name, and that name does not lead to it.",
             evidence=shorten(by_text(problems.items()), 4),
-            fix="Make the nodes' host names resolve on all nodes, or give torchrun each node's own address.",
             commands={node: f"--local-addr {view.address_of(node)}" for node in view.chosen},
-            job_error=TIMED_OUT,
         )
 
 
@@ -80,7 +71,7 @@ def rendezvous_faults(view: ClusterView, working: MasterTrial | None) -> Iterato
         yield from faults
         if observations.options.rendezvous == "c10d" and view.chosen:
             # Some node must host the job's own endpoint, unless it is wrong anyway, and the recommended one too.
-            own = trial if all(fault.code == "master.port-in-use" for fault in faults) else None
+            own = trial if all(fault.cause is rendezvous.PORT_TAKEN for fault in faults) else None
             for hosted in filter(None, (own, working)):
                 yield from _hosting_faults(view, hosted)
     for trial in observations.master:
