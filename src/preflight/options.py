@@ -106,6 +106,8 @@ class Options:
     active_python: str | None = None
     deepspeed_env: EnvFile = field(default_factory=EnvFile)
 
+    in_job_step: bool = False  # under gate, the agents run in the scheduler's step of the job itself
+
     # Taken from the job's torchrun command, by node:
     local_addr: Mapping[str, str] = field(default_factory=dict)
     is_host: Mapping[str, bool] = field(default_factory=dict)

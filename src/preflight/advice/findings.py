@@ -104,7 +104,9 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
         evidence=evidence,
         all_evidence=shorten(details + further, _ALL_EVIDENCE_LINES) if evidence != details + further else [],
         fix="\n".join(filter(None, fix)),
-        job_error="" if first.confidence else first.job_error,  # a log's own line is in the evidence
+        job_error=""
+        if first.confidence
+        else fill(first.job_error, first.values),  # a log's own line is in the evidence
         confidence=first.confidence,
         confirm=first.confirm,
         action="none" if first.severity == "info" else first.action,

@@ -109,13 +109,6 @@ FAILS_AS_TEST, HANGS_AS_TEST = _fails_and_hangs(
     Fix("Keep the job's settings as they are."),
 )
 
-LOW_ADDRESS_SPACE = Cause(
-    COLLECTIVE_FAILED,
-    "ulimit -v limits the address space, and CUDA reserves far more of it than it uses.",
-    "configure",
-    Fix("Lift the limit in the job script. If that is refused, ask the admin who set it.\n  ulimit -v unlimited"),
-    job_error="out of memory, or Cannot allocate memory",
-)
 DIFFERENT_CALLS = Cause(
     COLLECTIVE_FAILED,
     "Ranks called different collectives, or passed tensors of different sizes. This is not a network fault.",

@@ -22,6 +22,10 @@ _FATAL_FILES = 64  # with this limit NCCL failed on a single H100
 _INHERITED = "This is the limit of a login made the way preflight got there; a scheduler's job may have another."
 
 
+def has_room(shm: SharedMemory) -> bool:
+    return shm.writable and (shm.free is None or shm.free >= _ENOUGH_BYTES)
+
+
 def _remount_command(shm: SharedMemory) -> str:
     # The kernel refuses a size below what is in use.
     used_gib = math.ceil(((shm.total or 0) - (shm.free or 0)) / 2**30)
@@ -30,7 +34,7 @@ def _remount_command(shm: SharedMemory) -> str:
 
 def _shared_memory(node: str, job: NodeJob, has_gpus: bool) -> Iterator[Fault]:
     shm = job.info.facts.shm
-    if shm.writable and (shm.free is None or shm.free >= _ENOUGH_BYTES):
+    if has_room(shm):
         return
     can_remount = shm.writable and job.info.facts.place not in ("docker", "pod")
     fatal = has_gpus and not (shm.writable and shm.free)

@@ -53,9 +53,9 @@ class Group:
     backend: Backend
     slots: tuple[Slot, ...]
     operations: tuple[str, ...]
-    advice: Settings  # the recommended settings at the time
+    recommended: Settings  # as they were at the time
     job_settings: Mapping[str, Mapping[str, Setting]]  # by node; kept here, since a node can be lost later
-    as_job: bool = False  # the advice is not applied
+    as_job: bool = False  # the recommended settings are not applied
     change: Change = field(default_factory=dict)  # applied last
     deadline: float | None = None  # in seconds, where it is shorter than --collective-timeout
     benchmark_bytes: int = 0
@@ -70,7 +70,7 @@ class Group:
     @cached_property
     def settings(self) -> Settings:
         """How the ranks' environment differs from the job's."""
-        base = Settings() if self.as_job else self.advice
+        base = Settings() if self.as_job else self.recommended
         if not self.change:
             return base
         removed = [name for name, value in self.change.items() if value is None]
@@ -126,6 +126,11 @@ class Attempt:
         phases = {result.phase for _, result in self.witnesses}
         earliest = next((phase for phase in PHASES if phase in phases), "")
         return earliest if earliest in OPERATIONS else OPERATIONS[0]
+
+    @property
+    def fails_on_extra_demand(self) -> bool:
+        """Only the all_to_all fails. It connects every pair of ranks, which DDP and FSDP never ask for."""
+        return self.symptom in ("error", "timeout") and self.failed_operation == "all_to_all"
 
     @property
     def was_cut_short(self) -> bool:

@@ -19,7 +19,7 @@ from preflight.survey.cluster import Cluster
 
 _TINY_BYTES, _LARGE_BYTES = 4 << 10, 64 << 20  # small messages use only a few of the rails
 _GRACE_SECONDS = 3.0  # once one node has failed, the others have this long to give their own errors
-_MAX_ROUNDS = 200  # far more than any plan needs; an inquiry that is left unfinished is reported as a failure
+_MAX_ROUNDS = 200  # far more than any plan needs; a search that is left unfinished is reported as a failure
 _LOST = TaskResult("lost", "start")
 
 Task = dict[str, object]
@@ -113,7 +113,7 @@ async def _run_round(cluster: Cluster, groups: list[Group]) -> None:
 
 
 async def verify(cluster: Cluster, backend: Backend) -> None:
-    """Run collectives until the advice is verified and every failure is explained. If that is so, none runs."""
+    """Run collectives until the settings are verified and every failure is explained. If that is so, none runs."""
     for _ in range(_MAX_ROUNDS):
         if not (groups := next_round(cluster.assessment, backend)):
             return

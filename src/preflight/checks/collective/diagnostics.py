@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
 
+from preflight.causes import Cause
+from preflight.causes.gpus import health, peers
 from preflight.checks.fault import Fault
 from preflight.model.collective import TaskResult
 from preflight.model.observations import Observations
+from preflight.model.report import Severity
 
 _RESULT = re.compile(r"NCCL DIAG \[(OK|INFO)\] +(.*)")
 _COMMUNICATOR = re.compile(r" in comm 0x[\w/]+")
@@ -20,52 +21,13 @@ _NO_PROBLEM = re.compile(
 )
 
 
-class _Rule(NamedTuple):
-    pattern: re.Pattern[str]
-    fault: Fault
-
-
-_CHECK_PEER_ACCESS = "Turn off PCI ACS or the IOMMU. If they are off, have the links between the GPUs checked."
-_REMARK = Fault(
-    code="gpu.health",
-    severity="info",
-    nodes={},
-    summary="NCCL's own diagnostics have a remark.",
-    fix="Nothing, unless the job is slow or fails.",
-)
-_RULES = (
-    _Rule(
-        re.compile(r"p2p: (write|read) mismatch"),
-        Fault(
-            code="gpu.p2p",
-            nodes={},
-            summary="NCCL's own diagnostics found that data is corrupted between two GPUs.",
-            fix=_CHECK_PEER_ACCESS,
-            job_error="A hang, or no error while training goes on with corrupt gradients",
-            excludes=True,
-        ),
-    ),
-    _Rule(
-        re.compile(r"p2p: "),
-        Fault(
-            code="gpu.p2p",
-            severity="warn",
-            nodes={},
-            summary="NCCL's own diagnostics could not verify peer access between some GPUs.",
-            fix=_CHECK_PEER_ACCESS,
-        ),
-    ),
-    _Rule(
-        re.compile(r"ECC: uncorrected|NVLink: inactive"),
-        Fault(
-            code="gpu.health",
-            severity="warn",
-            nodes={},
-            summary="NCCL's own diagnostics report a memory error or an inactive NVLink.",
-            fix="Reset the GPU or reboot {the node|these nodes}. If it comes back, have the GPU checked.",
-        ),
-    ),
-)
+_RULES: dict[str, tuple[Cause, Severity]] = {
+    r"p2p: (write|read) mismatch": (peers.PEER_DATA_CORRUPT, "fail"),
+    r"p2p: ": (peers.PEER_ACCESS_UNVERIFIED, "warn"),
+    r"ECC: uncorrected": (health.ECC_ERRORS, "warn"),
+    r"NVLink: inactive": (health.LINKS_DOWN, "warn"),
+    r"": (health.NCCL_REMARK, "info"),
+}
 
 
 def passed_checks(result: TaskResult) -> list[str]:
@@ -77,7 +39,7 @@ def passed_checks(result: TaskResult) -> list[str]:
 def _remarks(result: TaskResult) -> Iterator[str]:
     for match in filter(None, map(_RESULT.search, result.log)):
         if match[1] == "INFO" and not _NO_PROBLEM.search(match[2]):
-            yield _COMMUNICATOR.sub("", match[2]).partition("; ")[0]  # NCCL's advice follows the semicolon
+            yield _COMMUNICATOR.sub("", match[2]).partition("; ")[0]  # NCCL's own fix follows the semicolon
 
 
 def diagnostic_faults(observations: Observations) -> Iterator[Fault]:
@@ -87,7 +49,9 @@ def diagnostic_faults(observations: Observations) -> Iterator[Fault]:
         results = attempt.results if attempt.group.diagnostics else []
         for remark in dict.fromkeys(remark for result in results for remark in _remarks(result)):
             if len(nodes) == 1:
-                fault = next((rule.fault for rule in _RULES if rule.pattern.match(remark)), _REMARK)
-                yield replace(fault, nodes={nodes[0]: remark})
+                cause, severity = next(rule for start, rule in _RULES.items() if re.match(start, remark))
+                yield Fault(cause=cause, severity=severity, nodes={nodes[0]: remark}, excludes=severity == "fail")
             else:
-                yield replace(_REMARK, nodes=dict.fromkeys(nodes, ""), evidence=[remark])
+                yield Fault(
+                    cause=health.NCCL_REMARK, severity="info", nodes=dict.fromkeys(nodes, ""), evidence=[remark]
+                )

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from preflight.causes import CODES
+from preflight.causes import collective, incomplete
+from preflight.causes.gpus.codes import GPU_BUSY, GPU_MEMORY
+from preflight.causes.rdma.codes import RDMA_MISMATCH
 from preflight.checks.collective.diagnostics import diagnostic_faults
 from preflight.checks.collective.search import FailureSearch, Suspect
-from preflight.checks.collective.suspects import attempt_fault, setting_fault, suspect_fault, what_happens
+from preflight.checks.collective.suspects import attempt_fault, by_symptom, setting_fault, suspect_fault
 from preflight.checks.collective.variables import BadSetting
-from preflight.checks.fault import Fault, SettingsFix
+from preflight.checks.fault import BY_MASTER, Fault, SettingsFix
 from preflight.checks.gpus.speed import product_faults, speed_faults
 from preflight.checks.rdma.log import logged_rdma_faults
 from preflight.checks.view import ClusterView, logs_of
@@ -23,28 +25,30 @@ from preflight.model.ranks import unable_nodes
 from preflight.model.report import Backend
 from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME
 
-# libfabric joins only processes whose first VNI is the same, and Slurm gives each step its own.
-_SEPARATE_VNIS = (
-    "On Slingshot, processes of different Slurm steps may share no VNI, and then fail on a healthy fabric. "
-    "To rule that out, check the nodes in one step, as the job runs:\n  srun --ntasks-per-node=1 preflight gate"
-)
+_ONLY_ALL_TO_ALL = "The collectives of DDP and FSDP passed. A job that calls all_to_all, as MoE models do, would fail."
 
 
 def skip_reason(view: ClusterView, usable: list[str]) -> str:
-    """Say why no collective ran."""
+    """Say why no collective ran, in words that can follow "because"."""
     observations = view.observations
     if observations.options.backend == "none":
-        return "--backend none"
+        return "--backend none was given"
     if observations.interrupted:
         return "the run was interrupted"
     if not observations.nodes:
         return "no node could be reached"
     if not any(info.software.torch for info in observations.nodes.values()):
         python = next(iter(observations.nodes.values())).facts.python
-        return f"no torch in {python}; name the job's interpreter with --python"
+        return f"there is no torch in {python}; name the job's interpreter with --python"
+    if not view.backend:
+        return "torch could not be imported"
     if any(gap.column == "all_reduce" for gap in observations.gaps):
         return "preflight's own torch process failed"
-    return "every GPU is in use" if usable else "the failures leave too few nodes"
+    if not usable:
+        return "the failures leave too few nodes"
+    if view.backend == "nccl" and not any(info.torch and info.torch.gpus for info in observations.nodes.values()):
+        return "torch sees no GPU"
+    return "every node is busy" if observations.options.sweep else "every GPU is in use"
 
 
 def skipped_faults(view: ClusterView, usable: list[str], earlier: list[Fault]) -> Iterator[Fault]:
@@ -56,15 +60,15 @@ def skipped_faults(view: ClusterView, usable: list[str], earlier: list[Fault]) -
     reported = ran | set(unable_nodes(observations))
     untested = [name for name in usable if has_gpus(observations.nodes[name]) and name not in reported]
     if observations.options.backend in ("auto", "nccl") and untested and not observations.interrupted and not explained:
-        reason = "its GPUs are in use" if observations.attempts else skip_reason(view, usable)
+        reason = "its GPUs are in use" if ran else skip_reason(view, usable)
+        if not ran and observations.attempts:
+            reason = "torch sees no GPU, so only Gloo was tested"
         yield Fault(
-            code="collective.skipped",
+            cause=collective.NCCL_NOT_RUN,
             severity="fail"
             if observations.options.backend == "nccl" and not ran and not observations.options.sweep
             else "warn",
             nodes=dict.fromkeys(untested, reason),
-            summary="{This node has|These nodes have} GPUs, and NCCL did not run on them.",
-            fix="Run again with the job's own interpreter (--python) and with the GPUs free.",
         )
 
 
@@ -73,7 +77,8 @@ def predicts_failure(faults: Iterable[Fault], backend: Backend) -> bool:
     return any(
         fault.predicts == backend or (fault.settings_fix and not fault.predicts)
         for fault in faults
-        if fault.severity == "fail" and CODES[fault.code].column != "master"
+        # The ranks meet at preflight's own store, so the job's master does not bear on them.
+        if fault.severity == "fail" and fault.settings_fix is not BY_MASTER
     )
 
 
@@ -85,9 +90,9 @@ def _changed_variables(view: ClusterView, failure: Attempt) -> BadSetting | None
     change: dict[str, str | None] = {}
     for node in nodes:
         own = view.jobs[node].env
-        advised = passed.settings.applied(node, own)
-        differing = (name for name in {**own, **advised} if own.get(name) != advised.get(name))
-        change |= {name: advised.get(name) for name in filter(can_be_suspected, differing)}
+        recommended = passed.settings.applied(node, own)
+        differing = (name for name in {**own, **recommended} if own.get(name) != recommended.get(name))
+        change |= {name: recommended.get(name) for name in filter(can_be_suspected, differing)}
     changed = replace(failure.group, change=change).settings
     is_all = change and same_in_effect(view.jobs, nodes, changed, passed.settings, failure.backend)
     return BadSetting(change, failure, passed) if is_all else None
@@ -97,9 +102,9 @@ def _job_settings_fault(view: ClusterView, attempt: Attempt) -> Fault:
     """Return the fault for an attempt that failed under the job's settings only."""
     if found := _changed_variables(view, attempt):
         return setting_fault(attempt, found)
-    summary = f"{what_happens(attempt)} under the job's settings, and passes under the recommended ones."
-    fault = attempt_fault(attempt, attempt.group.nodes, summary)
-    return replace(fault, settings_fix=SettingsFix(chosen=(NCCL_IFNAME, GLOO_IFNAME)), action="configure")
+    cause = by_symptom(attempt, collective.FAILS_AS_JOB, collective.HANGS_AS_JOB)
+    fault = attempt_fault(cause, attempt, attempt.group.nodes)
+    return replace(fault, settings_fix=SettingsFix(chosen=(NCCL_IFNAME, GLOO_IFNAME)))
 
 
 def _confirmed_prediction(fault: Fault, backend: Backend, earlier: list[Fault]) -> Fault | None:
@@ -111,9 +116,12 @@ def _confirmed_prediction(fault: Fault, backend: Backend, earlier: list[Fault]) 
     return None
 
 
-def _may_lack_a_vni(view: ClusterView, suspect: Suspect) -> bool:
+def _may_lack_a_vni(view: ClusterView, suspect: Suspect, fault: Fault) -> bool:
+    """Tell whether nodes may fail together only because preflight's processes are not in one step, as a job's are."""
     on_slingshot = all(node in view.jobs and view.jobs[node].transport.name == "Slingshot" for node in suspect.nodes)
-    return suspect.kind == "everyone" and suspect.attempt.backend == "nccl" and on_slingshot
+    is_between_all = suspect.kind == "everyone" and len(suspect.nodes) > 1 and len(fault.nodes) == len(suspect.nodes)
+    is_possible = on_slingshot and suspect.attempt.backend == "nccl" and not view.observations.options.in_job_step
+    return is_possible and is_between_all and not fault.settings_fix and fault.cause.code.logged_by != "own node"
 
 
 def _fault_of(view: ClusterView, suspect: Suspect, earlier: list[Fault]) -> Fault:
@@ -123,16 +131,27 @@ def _fault_of(view: ClusterView, suspect: Suspect, earlier: list[Fault]) -> Faul
     if attempt.symptom == "wrong":
         return fault
     if suspect.kind == "once":
-        return (
-            _job_settings_fault(view, attempt) if attempt.group.as_job else replace(fault.as_warning(), action="retry")
-        )
+        return _job_settings_fault(view, attempt) if attempt.group.as_job else fault.as_warning()
     job_works = as_job and as_job.ok and as_job.group.role == "job" and as_job.group.slots == attempt.group.slots
     if suspect.kind == "everyone" and attempt.group.role == "check" and job_works:
-        summary = f"{what_happens(attempt)} under the settings that preflight chose, and passes under the job's own."
-        return replace(fault, severity="warn", summary=summary, fix="Keep the job's settings as they are.")
-    if _may_lack_a_vni(view, suspect):
-        fault = replace(fault, fix=f"{_SEPARATE_VNIS}\n{fault.fix}")
-    return _confirmed_prediction(fault, attempt.backend, earlier) or fault
+        cause = by_symptom(attempt, collective.FAILS_AS_TEST, collective.HANGS_AS_TEST)
+        return replace(attempt_fault(cause, attempt, suspect.nodes), severity="warn", excludes=True)
+    if confirmed := _confirmed_prediction(fault, attempt.backend, earlier):
+        return confirmed
+    if _may_lack_a_vni(view, suspect, fault):
+        return replace(fault.as_warning(), cause=incomplete.SEPARATE_SLURM_STEPS)
+    return fault
+
+
+def _as_the_job_would_meet_it(view: ClusterView, failure: Attempt, fault: Fault) -> Fault:
+    """Leave no node out for what only the all_to_all shows. A sweep has no job, and asks for everything."""
+    if (
+        not failure.fails_on_extra_demand
+        or view.observations.options.sweep
+        or fault.cause.code is collective.COLLECTIVE_WRONG_RESULT
+    ):
+        return fault
+    return replace(fault.as_warning(), evidence=[_ONLY_ALL_TO_ALL, *fault.evidence])
 
 
 def _search_faults(view: ClusterView, search: FailureSearch, earlier: list[Fault]) -> Iterator[Fault]:
@@ -151,11 +170,11 @@ def _is_settings_doing(attempt: Attempt, search: FailureSearch) -> bool:
     if not setting or setting.failure.symptom != "wrong":
         return False
     kept_it = not setting.change.items() <= attempt.group.change.items()
-    return kept_it and attempt.group.advice == search.failure.group.advice
+    return kept_it and attempt.group.recommended == search.failure.group.recommended
 
 
 def _stray_wrong_results(view: ClusterView) -> Iterator[Fault]:
-    """Report each wrong result that no inquiry has explained, on the nodes that saw it. None is ever forgotten."""
+    """Report each wrong result that no search has explained, on the nodes that saw it. None is ever forgotten."""
     if any(search.wanted for search in view.failure_searches) and not view.observations.interrupted:
         return
     suspects = [suspect for search in view.failure_searches for suspect in search.suspects if suspect.kind != "once"]
@@ -180,7 +199,8 @@ def _largest_pass(view: ClusterView) -> Attempt | None:
 def collective_faults(view: ClusterView, earlier: list[Fault]) -> Iterator[Fault]:
     """Report what the collectives showed. `earlier` are the faults found so far, which may explain a failure."""
     for search in view.failure_searches:
-        yield from _search_faults(view, search, earlier)
+        for fault in _search_faults(view, search, earlier):
+            yield _as_the_job_would_meet_it(view, search.failure, fault)
     yield from _stray_wrong_results(view)
     as_job = view.as_job
     if as_job and as_job.group.role == "job" and as_job.symptom in ("error", "timeout"):
@@ -190,9 +210,9 @@ def collective_faults(view: ClusterView, earlier: list[Fault]) -> Iterator[Fault
             for suspect in search.suspects
         )
         if not fails_anyway and not predicts_failure(earlier, as_job.backend):
-            yield _job_settings_fault(view, as_job)
+            yield _as_the_job_would_meet_it(view, as_job, _job_settings_fault(view, as_job))
     passed = _largest_pass(view)
-    if passed and len(passed.group.nodes) > 1 and not any(fault.code == "rdma.mismatch" for fault in earlier):
+    if passed and len(passed.group.nodes) > 1 and not any(fault.code == RDMA_MISMATCH.name for fault in earlier):
         yield from logged_rdma_faults(view.jobs, logs_of(passed), Counter(slot.node for slot in passed.group.slots))
 
 

@@ -1,19 +1,20 @@
-"""The cause that the output of a failed collective's ranks points to."""
+"""The cause that the output of a failed collective's ranks points to, and that the facts of their node allow."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from preflight.causes import fill
+from preflight.causes import Cause
+from preflight.causes.gpus.use import ADDRESS_SPACE_LIMITED
+from preflight.checks.refutation import is_refuted
 from preflight.model.collective import Attempt, TaskResult
+from preflight.model.job import Jobs, NodeJob
 from preflight.text import size
 
-# The mesh and the master stage have tested the rest of what a log can point to, and the releases have been compared.
-_LOCAL_CAUSES = ("shm.", "limits.", "gpu.", "rdma.", "versions.known-bug")
-_VAGUE_CAUSES = ("rdma.path", "gpu.p2p")  # a trial can tell more precisely which transport fails
 _RANKS_READ = 64
 _NO_MEMORY = re.compile(r"out of memory|Cannot allocate memory|MemoryError|bad_alloc|can't allocate memory", re.I)
 _GPU_IS_FULL = re.compile(r"Tried to allocate")  # torch's allocator, which also says how much was free
@@ -21,35 +22,34 @@ _GPU_IS_FULL = re.compile(r"Tried to allocate")  # torch's allocator, which also
 
 @dataclass(frozen=True, slots=True)
 class LoggedCause:
-    code: str
-    summary: str
-    fix: str
-    nodes: tuple[str, ...] = ()  # those whose output shows it, where all were read
-
-    @property
-    def is_vague(self) -> bool:
-        return self.code in _VAGUE_CAUSES
+    cause: Cause
+    values: Mapping[str, str] = field(default_factory=dict)
+    evidence: Sequence[str] = ()
+    is_guess: bool = False
+    nodes: Sequence[str] = ()  # those whose output shows it, where all were read
 
 
 @lru_cache(maxsize=1024)
-def _cause_in(text: str, address_space: int | None) -> LoggedCause | None:
-    if address_space and _NO_MEMORY.search(text) and not _GPU_IS_FULL.search(text):
-        return LoggedCause(
-            "collective.failed",
-            f"The address space is limited to {size(address_space)} by ulimit -v.",
-            "CUDA reserves far more address space than it uses. Lift the limit in the job script, "
-            "and in the scheduler or /etc/security/limits.conf if that fails:\n  ulimit -v unlimited",
-        )
+def _offered_by(text: str) -> list[LoggedCause]:
+    """Return the causes that a log offers, likeliest first. An alternative is as sure as the error that it explains."""
     from preflight.explain import causes_in  # its signatures are slow to load, and a healthy run needs none
 
-    for found in causes_in(text)[:1]:
-        if found.cause.code.name.startswith(_LOCAL_CAUSES) and found.confidence != "possible":
-            fix = "\n".join(fill(fix.text, found.values) for fix in found.cause.fixes("unknown"))
-            return LoggedCause(found.cause.code.name, fill(found.cause.summary, found.values), fix)
-    return None
+    offered: list[LoggedCause] = []
+    for found in causes_in(text):
+        is_guess = offered[-1].is_guess if offered and found.is_alternative else found.confidence == "possible"
+        offered.append(LoggedCause(found.cause, found.values, is_guess=is_guess))
+    return offered
 
 
-def logged_cause(attempt: Attempt) -> LoggedCause | None:
+def _cause_on_node(results: list[TaskResult], job: NodeJob | None) -> LoggedCause | None:
+    text = "\n".join(line for result in results for line in (*result.log, result.error))
+    if (limit := results[0].address_space) and _NO_MEMORY.search(text) and not _GPU_IS_FULL.search(text):
+        return LoggedCause(ADDRESS_SPACE_LIMITED, evidence=[f"ulimit -v limits the address space to {size(limit)}"])
+    first = next((offered for offered in _offered_by(text) if not is_refuted(offered.cause, job)), None)
+    return first if first and first.cause.code.logged_by and not first.is_guess else None
+
+
+def logged_cause(attempt: Attempt, jobs: Jobs) -> LoggedCause | None:
     """Return the first cause that a node's output names. No log explains a wrong result."""
     if attempt.symptom == "wrong":
         return None
@@ -58,11 +58,8 @@ def logged_cause(attempt: Attempt) -> LoggedCause | None:
     results: defaultdict[str, list[TaskResult]] = defaultdict(list)
     for slot, result in failed[:_RANKS_READ]:
         results[slot.node].append(result)
-    causes = {
-        node: _cause_in("\n".join(line for r in own for line in (*r.log, r.error)), own[0].address_space)
-        for node, own in results.items()
-    }
-    if not (first := next(filter(None, causes.values()), None)):
+    found = {node: _cause_on_node(own, jobs.get(node)) for node, own in results.items()}
+    if not (first := next(filter(None, found.values()), None)):
         return None
-    nodes = [node for node, cause in causes.items() if cause and cause.code == first.code]
-    return LoggedCause(first.code, first.summary, first.fix, tuple(nodes) if len(failed) <= _RANKS_READ else ())
+    nodes = [node for node, own in found.items() if own and own.cause is first.cause]
+    return replace(first, nodes=nodes) if len(failed) <= _RANKS_READ else first

@@ -1,6 +1,6 @@
 """Explain a failed collective from the trials that have run, and say which trial is needed next.
 
-An inquiry is a pure function of the recorded attempts. It is followed from its start at each assessment, and stops at
+A search is a pure function of the recorded attempts. It is followed from its start at each assessment, and stops at
 the first question that no attempt has answered yet. Settings are suspected first, and hardware last.
 """
 
@@ -13,7 +13,7 @@ from typing import Literal
 
 from preflight.checks.collective.isolation import by_node, failing_alone, failing_gpus, failing_in_pairs
 from preflight.checks.collective.logs import logged_cause
-from preflight.checks.collective.switches import TransportSwitch, find_cures
+from preflight.checks.collective.switches import TransportSwitch, find_switches
 from preflight.checks.collective.trials import NeedsAbsentNode, NotYetRun, Trials
 from preflight.checks.collective.variables import BadSetting, JobVariables, bad_setting
 from preflight.model.collective import Attempt, Group, Slot
@@ -73,7 +73,7 @@ class _Search:
     def _explain(self, failure: Attempt) -> Attempt | None:
         """Find the next cause. Return the attempt of the nodes that it leaves, where one is needed."""
         trials = self._trials
-        # No setting can cure the whole group while a node fails both with the settings and without them.
+        # No setting can fix the whole group while a node fails both with the settings and without them.
         failed_bare = self._time_a_start(failure.group.slots) if failure.symptom == "timeout" else set()
         nodes = [ranks for ranks in by_node(failure.group.slots) if ranks[0].node in failed_bare]
         hopeless = {attempt for _, attempt in failing_alone(trials, nodes, _ALONE)}
@@ -126,8 +126,8 @@ class _Search:
         if not any(attempt.ok for attempt in attempts):
             trials.run(groups, full_timeout=True)
             return set()
-        # A node whose settings are enough to explain a hang must not be blamed in their place for being slow.
-        odd = own.nodes_that_must_agree()
+        # A node whose own settings could explain a hang must not be blamed in their place for being slow.
+        odd = own.nodes_that_differ()
         trials.run([group for group in groups if group.nodes[0] in odd], full_timeout=True)
         return {attempt.group.nodes[0] for attempt in attempts if not attempt.ok}
 
@@ -160,33 +160,33 @@ class _Search:
         unclear = [suspect for suspect in suspects if self._is_unclear(suspect.attempt)]
         within_node = [s.attempt for s in unclear if s.kind == "alone" and len(s.attempt.results) > 1]
         gpus = {attempt: failing_gpus(self._trials, attempt) for attempt in within_node[:_NODES_SEARCHED_FOR_GPUS]}
-        switches = find_cures(self._trials, [suspect.attempt for suspect in unclear], self._jobs)
+        switches = find_switches(self._trials, [suspect.attempt for suspect in unclear], self._jobs)
         return [replace(s, gpus=gpus.get(s.attempt, []), switch=switches.get(s.attempt)) for s in suspects]
 
     def _is_unclear(self, attempt: Attempt) -> bool:
         if any(node in self._trials.absent for node in attempt.group.nodes):
             return False
-        cause = logged_cause(attempt)
-        return not cause or cause.is_vague
+        logged = logged_cause(attempt, self._jobs)
+        return not logged or logged.cause.code.vague_in_logs
 
     def _wait_for_slow_nodes(self, suspects: list[Suspect]) -> None:
         """Give the whole limit to suspects that were cut short, since any of them but one may only be slow.
 
-        One that passes now has passed when the inquiry is next followed, and is then no suspect.
+        One that passes now has passed when the search is next followed, and is then no suspect.
         """
         if self._trials.has_a_pass:
             unsure = [s.attempt.group for s in suspects if s.attempt.was_cut_short and not s.switch]
             self._trials.run([replace(group, deadline=None) for group in unsure], full_timeout=True)
 
 
-def _needs_inquiry(attempt: Attempt) -> bool:
+def _needs_search(attempt: Attempt) -> bool:
     """A failure under the job's own settings alone is explained by the difference, unless it is a wrong result."""
     role = attempt.group.role
     return not attempt.ok and (role in ("check", "bandwidth") or (role == "job" and attempt.symptom == "wrong"))
 
 
-def _inquiry(place: int, trials: list[Attempt], observations: Observations, jobs: Jobs) -> FailureSearch:
-    """Follow an inquiry on all its nodes, and without those that have left only if it still needs them."""
+def _search(place: int, trials: list[Attempt], observations: Observations, jobs: Jobs) -> FailureSearch:
+    """Follow a search on all its nodes, and without those that have left only if it still needs them."""
     failure = observations.attempts[place]
     nodes = set(failure.group.nodes)
     absent = [node for node in unable_nodes(observations) if node in nodes]
@@ -206,5 +206,5 @@ def failure_searches(observations: Observations, jobs: Jobs) -> list[FailureSear
     trials = defaultdict(list)
     for attempt in observations.attempts:
         trials[attempt.group.explains].append(attempt)
-    failed = [place for place, attempt in enumerate(observations.attempts) if _needs_inquiry(attempt)]
-    return [_inquiry(place, trials[place], observations, jobs) for place in failed]
+    failed = [place for place, attempt in enumerate(observations.attempts) if _needs_search(attempt)]
+    return [_search(place, trials[place], observations, jobs) for place in failed]

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from preflight.checks.collective import switches as switches
+from preflight.causes import Cause, collective, host
+from preflight.causes.gpus import peers
+from preflight.causes.job.settings import BREAKS_COLLECTIVE
+from preflight.causes.rdma.memory import GPUDIRECT_FAILS
+from preflight.causes.rdma.paths import ONLY_TCP_WORKS
+from preflight.checks.collective import switches
 from preflight.checks.collective.logs import logged_cause
 from preflight.checks.collective.search import Suspect
 from preflight.checks.collective.variables import BadSetting, holders
@@ -19,113 +24,46 @@ from preflight.model.nccl import variables
 from preflight.model.nccl.errors import describe_result, error_kind
 from preflight.model.nccl.settings import comes_from_file
 
-
-class _Symptom(NamedTuple):
-    code: str
-    verb: str
-    job_error: str
-
-
-class _Diagnosis(NamedTuple):
-    """What it means that a cure makes the collective pass."""
-
-    code: str
-    cause: str
-    fix: str
-    cost: str = ""  # without one, the cure is recommended
-
-
-_SYMPTOMS = {
-    "wrong": _Symptom(
-        "collective.wrong-result", "gives a wrong result", "No error: training goes on with corrupt gradients"
-    ),
-    "error": _Symptom("collective.failed", "fails", ""),
-    "timeout": _Symptom("collective.timeout", "hangs", "Watchdog caught collective operation timeout, or a hang"),
-}
+_VERBS = {"wrong": "gives a wrong result", "error": "fails", "timeout": "hangs"}
+# Which of "this node" and "these nodes" fits is known only once the faults have merged, so these name neither.
 _WHERE = {
-    "alone": "on {this node even by itself|each of these nodes even by itself}",
-    "in company": "whenever {this node|one of these nodes} takes part",
+    "alone": "even on one node by itself",
+    "in company": "whenever one particular node takes part",
     "link": "between some of these nodes, though each works with others",
-    "everyone": "across these nodes, and no single node is the cause",
-    "once": "now and then on {this node|these nodes}: it passed when it ran again",
-    "unfinished": "with {this node|these nodes}, and the search for the cause did not finish",
+    "everyone": "across these nodes",
+    "once": "now and then: it passed when it ran again",
+    "unfinished": "and the search for the cause did not finish",
 }
-_CHECK_HARDWARE = (
-    "Leave {the node|these nodes} out, and have {its|their} hardware checked. Start with this on {the node|each node}:"
-    "\n  sudo dmesg | grep -i -e xid -e amdgpu -e mlx"
-)
-_READ_THE_JOBS_LOG = (
-    "Run the job with NCCL_DEBUG=INFO and give its log to `preflight explain`. If it is only slow, "
-    "raise --collective-timeout."
-)
-_SUSPECT_WHAT_IS_SHARED = (
-    f"Every node fails alike, so look at what they share: the image, the driver and the limits. {_READ_THE_JOBS_LOG}"
-)
-_DIAGNOSES = {
-    switches.NO_CUMEM_HOST: _Diagnosis(
-        "shm.cumem",
-        "NCCL's cuMem host buffers fail.",
-        "They need NUMA support, which a container gets with --cap-add SYS_NICE.",
-    ),
-    switches.NO_GPUDIRECT: _Diagnosis(
-        "rdma.gpudirect",
-        "GPUDirect RDMA fails.",
-        "Turn off PCI ACS, and check that nvidia-peermem is loaded.",
-        "data is then copied through host memory, which slows traffic between nodes",
-    ),
-    switches.NO_MNNVL: _Diagnosis(
-        "gpu.p2p",
-        "NVLink between nodes (MNNVL) fails.",
-        "Check that nvidia-imex runs on every node, and that the job can open /dev/nvidia-caps-imex-channels.",
-        "traffic between nodes then leaves NVLink for the much slower network",
-    ),
-    switches.NO_P2P: _Diagnosis(
-        "gpu.p2p",
-        "Direct transfers between GPUs fail.",
-        "Turn off PCI ACS or the IOMMU.",
-        "traffic within a node then goes through host memory, often at under half the speed",
-    ),
-    switches.NO_RDMA: _Diagnosis(
-        "rdma.path",
-        "The RDMA path fails.",
-        "Check the GIDs, the routes between rails and the switches. "
-        "On EFA, the security group must allow all traffic to and from itself.",
-        "data then goes over TCP, often at a tenth of the speed",
-    ),
+_SWITCHED_OFF = {
+    switches.NO_CUMEM_HOST: host.CUMEM_HOST_FAILS,
+    switches.NO_GPUDIRECT: GPUDIRECT_FAILS,
+    switches.NO_MNNVL: peers.MNNVL_FAILS,
+    switches.NO_P2P: peers.NO_PEER_ACCESS,
+    switches.NO_RDMA: ONLY_TCP_WORKS,
 }
 
 
 def what_happens(attempt: Attempt) -> str:
     """Return the start of a sentence about a failed attempt, such as "all_gather hangs"."""
-    return f"{attempt.failed_operation} {_SYMPTOMS[attempt.symptom or 'timeout'].verb}"
+    return f"{attempt.failed_operation} {_VERBS[attempt.symptom or 'timeout']}"
 
 
-def attempt_fault(attempt: Attempt, nodes: list[str], summary: str) -> Fault:
-    """Return a failure with the code, the evidence and the job's error that follow from an attempt."""
-    symptom = _SYMPTOMS[attempt.symptom or "timeout"]
+def by_symptom(attempt: Attempt, fails: Cause, hangs: Cause) -> Cause:
+    return fails if attempt.symptom == "error" else hangs
+
+
+def attempt_fault(cause: Cause, attempt: Attempt, nodes: Sequence[str], **values: str) -> Fault:
+    """Return a failure with the evidence and the job's error that follow from an attempt."""
     details = dict.fromkeys((slot.node, describe_result(result)) for slot, result in attempt.witnesses)
     group = attempt.group
     heading = f"{attempt.backend} on {brief(group.nodes)} ({group.purpose}) ended after {attempt.seconds:.0f} s"
+    error = error_kind(attempt.witnesses[0][1]) if attempt.symptom == "error" else ""
     return Fault(
-        code=symptom.code,
+        cause=cause,
+        values={"operation": attempt.failed_operation, "error": error, **values},
         nodes=dict.fromkeys(nodes, ""),
-        summary=summary,
         evidence=[*shorten(by_text(details), 3), heading],
-        job_error=symptom.job_error or error_kind(attempt.witnesses[0][1]),
     )
-
-
-def _with_switch(fault: Fault, switch: switches.TransportSwitch, is_wrong: bool) -> Fault:
-    diagnosis, setting = _DIAGNOSES[switch], f"{switch.name}={switch.value}"
-    fault = replace(
-        fault,
-        code=fault.code if is_wrong else diagnosis.code,
-        summary=f"{diagnosis.cause} {fault.summary} It passes with {setting}.",
-    )
-    if not diagnosis.cost and not is_wrong:
-        return replace(fault, fix=diagnosis.fix, excludes=False, settings_fix=SettingsFix(dict([switch])))
-    but = f", but {diagnosis.cost}" if diagnosis.cost else ""
-    return replace(fault, fix=f"{diagnosis.fix} Until then this works{but}:\n  export {setting}")
 
 
 def _odd_software(view: ClusterView, nodes: list[str]) -> list[str]:
@@ -148,31 +86,57 @@ def _all_fail_alone(view: ClusterView) -> bool:
     return 1 < len(nodes) == len(first.suspects) and all(suspect.kind == "alone" for suspect in first.suspects)
 
 
+def _unexplained_cause(view: ClusterView, suspect: Suspect, has_odd_software: bool) -> Cause:
+    """Return the cause where no log and no setting explains a failure. Software comes before hardware."""
+    attempt, is_alike = suspect.attempt, suspect.kind == "alone" and _all_fail_alone(view)
+    is_own = suspect.kind in ("alone", "in company") and not is_alike
+    if attempt.symptom == "wrong":
+        is_pinned = (is_own or len(attempt.group.nodes) == 1) and not (is_alike or has_odd_software or suspect.switch)
+        return collective.WRONG_ON_NODE if is_pinned else collective.WRONG_SOMEWHERE
+    if is_own and has_odd_software:
+        return by_symptom(attempt, collective.FAILS_WITH_OTHER_SOFTWARE, collective.HANGS_WITH_OTHER_SOFTWARE)
+    if is_own:
+        return by_symptom(attempt, collective.FAILS_ON_NODE, collective.HANGS_ON_NODE)
+    if is_alike or suspect.kind == "everyone":
+        return by_symptom(attempt, collective.FAILS_EVERYWHERE, collective.HANGS_EVERYWHERE)
+    if suspect.kind == "link":
+        return by_symptom(attempt, collective.FAILS_ON_LINK, collective.HANGS_ON_LINK)
+    return by_symptom(attempt, collective.FAILS_UNEXPLAINED, collective.HANGS_UNEXPLAINED)
+
+
+def _explained_fault(view: ClusterView, suspect: Suspect) -> Fault:
+    """Return the fault with the best cause: a transport that a trial singled out, then what the log and facts show."""
+    attempt, nodes, switch = suspect.attempt, suspect.nodes, suspect.switch
+    where = _WHERE[suspect.kind]
+    what = f"{what_happens(attempt)} {where}"
+    if switch and attempt.symptom != "wrong":
+        fault = attempt_fault(_SWITCHED_OFF[switch], attempt, nodes)
+        notes = [f"{what}, and passes with {switch.name}={switch.value}"]
+    elif logged := logged_cause(attempt, view.jobs):
+        if logged.nodes and logged.cause.code.logged_by == "own node" and suspect.kind in ("everyone", "link"):
+            nodes = list(logged.nodes)
+        fault, notes = attempt_fault(logged.cause, attempt, nodes, **logged.values), [what, *logged.evidence]
+    else:
+        parts = ", ".join(_odd_software(view, nodes))
+        fault = attempt_fault(_unexplained_cause(view, suspect, bool(parts)), attempt, nodes, where=where, parts=parts)
+        notes = [what] if fault.cause is collective.WRONG_SOMEWHERE else []
+        if switch:
+            notes.append(f"It passes with {switch.name}={switch.value}.")
+        if parts and attempt.symptom == "wrong":
+            notes.append(f"The software differs from that of the other nodes: {parts}.")
+    return replace(fault, evidence=[*notes, *fault.evidence])
+
+
 def suspect_fault(view: ClusterView, suspect: Suspect) -> Fault:
-    """Return the fault for a suspect. A cause in the log comes first, then software, and only then hardware."""
-    attempt, is_wrong = suspect.attempt, suspect.attempt.symptom == "wrong"
-    fault = attempt_fault(attempt, suspect.nodes, f"{what_happens(attempt)} {_WHERE[suspect.kind]}.")
+    """Return the fault for a suspect, and leave its nodes out unless a setting avoids it at no cost."""
+    fault, is_wrong = _explained_fault(view, suspect), suspect.attempt.symptom == "wrong"
     if suspect.gpus:
         gpus = f"GPU {', '.join(map(str, suspect.gpus))} is at fault"
-        fault = replace(fault, nodes=dict.fromkeys(suspect.nodes, gpus))
-    spared = suspect.nodes[:1] if suspect.kind == "link" and not is_wrong else []
-    fault = replace(fault, excludes=True, spared=frozenset(spared))
-    if suspect.switch:
-        return _with_switch(fault, suspect.switch, is_wrong)
-    if cause := logged_cause(attempt):
-        if suspect.kind == "everyone" and cause.nodes and not cause.code.startswith("rdma."):
-            summary = f"Because of that, {what_happens(attempt)}."
-            fault = replace(fault, nodes=dict.fromkeys(cause.nodes, ""), summary=summary)
-        return replace(fault, code=cause.code, summary=f"{cause.summary} {fault.summary}", fix=cause.fix)
-    if suspect.kind in ("everyone", "once", "unfinished") and not is_wrong:
-        return replace(fault, fix=_READ_THE_JOBS_LOG)
-    if suspect.kind == "alone" and _all_fail_alone(view):
-        return replace(fault, fix=_SUSPECT_WHAT_IS_SHARED, action="configure")
-    if suspect.kind in ("alone", "in company") and (parts := _odd_software(view, suspect.nodes)):
-        summary = f"{fault.summary} {{Its|Their}} software differs from that of the other nodes: {', '.join(parts)}."
-        fix = "Install the same versions as on the other nodes. Suspect the hardware only if it still fails then."
-        return replace(fault, summary=summary, fix=fix, action="configure")
-    return replace(fault, fix=_CHECK_HARDWARE)
+        fault = replace(fault, nodes=dict.fromkeys(fault.nodes, gpus))
+    if suspect.switch == switches.NO_CUMEM_HOST and not is_wrong:
+        return replace(fault, settings_fix=SettingsFix(dict([switches.NO_CUMEM_HOST])))
+    one_end_stays = suspect.kind == "link" and len(fault.nodes) > 1 and not is_wrong
+    return replace(fault, excludes=True, spared=frozenset(suspect.nodes[:1] if one_end_stays else ()))
 
 
 def _cost(name: str, value: str | None) -> str:
@@ -198,12 +162,15 @@ def setting_fault(whole: Attempt, found: BadSetting) -> Fault:
             )
             if setting and comes_from_file(setting):
                 files.add(setting.source)
-    names, happens = " and ".join(change), what_happens(found.failure)
-    if len(cited) < len(group.nodes):
-        summary = f"{happens} because of {names} on {{this node|these nodes}}, where the others differ."
-    else:
-        summary = f"{happens} because of {names}."
-    fault = attempt_fault(found.failure, [], summary)
+    names = " and ".join(change)
+    fault = attempt_fault(
+        BREAKS_COLLECTIVE,
+        found.failure,
+        [],
+        what_happens=what_happens(found.failure),
+        variables=names if len(cited) == len(group.nodes) else f"{names}, in which the other nodes differ",
+        sources=" and ".join(sorted(files)) or f"{names} where the job's environment is set",
+    )
     settings_fix = SettingsFix(
         env={name: value for name, value in change.items() if value is not None},
         unset=[name for name, value in change.items() if value is None],
@@ -211,12 +178,10 @@ def setting_fault(whole: Attempt, found: BadSetting) -> Fault:
     )
     return replace(
         fault,
-        code="settings.suspect",
         nodes={node: "; ".join(own) for node, own in cited.items()},
         evidence=[
             *fault.evidence[:-1],
             f"It passed on {brief(found.passed.group.nodes)} {found.passed.group.purpose}.",
         ],
-        fix=f"The lasting fix is to correct {' and '.join(sorted(files))}." if files else "",
         settings_fix=settings_fix,
     )

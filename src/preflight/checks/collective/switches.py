@@ -36,16 +36,16 @@ def _applicable(group: Group, jobs: Jobs) -> list[TransportSwitch]:
     return switches
 
 
-def find_cures(trials: Trials, failures: Iterable[Attempt], jobs: Jobs) -> dict[Attempt, TransportSwitch]:
+def find_switches(trials: Trials, failures: Iterable[Attempt], jobs: Jobs) -> dict[Attempt, TransportSwitch]:
     """Return the narrowest setting under which each failed attempt passes, where there is one."""
     switches = {failure: own for failure in failures if (own := _applicable(failure.group, jobs))}
     # All at once first, so that a fault which none of them avoids costs one round.
     purpose = "isolation: with the fast transports off"
     at_once = trials.run([trials.group(purpose, failure.group.slots, dict(own)) for failure, own in switches.items()])
-    curable = [failure for failure, attempt in zip(switches, at_once, strict=True) if attempt.ok]
+    avoidable = [failure for failure, attempt in zip(switches, at_once, strict=True) if attempt.ok]
     found: dict[Attempt, TransportSwitch] = {}
     for switch in _NARROWEST_FIRST:
-        open_cases = [failure for failure in curable if failure not in found and switch in switches[failure]]
+        open_cases = [failure for failure in avoidable if failure not in found and switch in switches[failure]]
         purpose = f"isolation: with {switch.name}={switch.value}"
         attempts = trials.run([trials.group(purpose, failure.group.slots, dict([switch])) for failure in open_cases])
         found |= {failure: switch for failure, attempt in zip(open_cases, attempts, strict=True) if attempt.ok}

@@ -12,25 +12,25 @@ _MARGIN, _SPARE_SECONDS = 2.0, 8.0
 _OUTDATED = 1.5  # a trial that was cut short runs again once its deadline has grown by this factor
 
 
-def short_deadline(ranks: int, yardsticks: Iterable[Attempt], limit: float) -> float | None:
+def short_deadline(ranks: int, references: Iterable[Attempt], limit: float) -> float | None:
     """Return how long to wait for some ranks, given how long other attempts took. None means the whole limit.
 
     A start takes longer with more ranks, so the time of a smaller attempt is scaled up.
     """
-    times = (each.active_seconds * math.sqrt(max(1.0, ranks / len(each.results))) for each in yardsticks)
+    times = (each.active_seconds * math.sqrt(max(1.0, ranks / len(each.results))) for each in references)
     seconds = _MARGIN * max(times, default=limit) + _SPARE_SECONDS
     return seconds if seconds < limit else None
 
 
 class NotYetRun(Exception):
-    """An inquiry cannot go on until these groups have run."""
+    """A search cannot go on until these groups have run."""
 
     def __init__(self, groups: list[Group]) -> None:
         self.groups = groups
 
 
 class NeedsAbsentNode(Exception):
-    """An inquiry asks for a trial on a node that can no longer run one."""
+    """A search asks for a trial on a node that can no longer run one."""
 
 
 def _key(group: Group) -> object:
@@ -38,7 +38,7 @@ def _key(group: Group) -> object:
 
 
 class Trials:
-    """Answers an inquiry's questions from the recorded attempts, and raises NotYetRun where they do not suffice."""
+    """Answers a search's questions from the recorded attempts, and raises NotYetRun where they do not suffice."""
 
     def __init__(self, place: int, failure: Attempt, done: list[Attempt], absent: Collection[str], limit: float):
         self.failure, self.absent = failure, absent
@@ -81,7 +81,7 @@ class Trials:
         return attempt
 
     def run(self, groups: Sequence[Group], full_timeout: bool = False) -> list[Attempt]:
-        """Return the attempt of each group. Once something has hung, only patient trials get the whole limit."""
+        """Return the attempt of each group. Once something has hung, only `full_timeout` gives the whole limit."""
         if self._has_hung and not full_timeout:
             groups = [replace(group, deadline=self._deadline(len(group.slots))) for group in groups]
         answers = [self._answer(group) for group in groups]

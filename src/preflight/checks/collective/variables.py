@@ -33,9 +33,11 @@ class JobVariables:
         self._group, self._nodes = group, group.nodes
         self._settings: dict[str, dict[str, Setting]] = {}
         for node in group.nodes:
-            advised = group.advice.env.get(node, {})
+            recommended = group.recommended.env.get(node, {})
             for name, setting in group.job_settings[node].items():
-                is_in_force = name not in group.advice.unset and advised.get(name, setting.value) == setting.value
+                is_in_force = (
+                    name not in group.recommended.unset and recommended.get(name, setting.value) == setting.value
+                )
                 if is_in_force and variables.can_be_suspected(name):
                     self._settings.setdefault(name, {})[node] = setting
         # The likeliest come first, since a trial that passes is quicker than one that hangs.
@@ -58,10 +60,9 @@ class JobVariables:
                 change[name] = usual if count > len(self._nodes) - values.total() else self._removal(name)
         return change
 
-    def nodes_that_must_agree(self) -> set[str]:
-        """Return the nodes that differ from the rest in a variable that has to be equal."""
-        differing = [(name, value) for name, value in self.made_equal().items() if variables.must_agree(name)]
-        return {node for name, value in differing for node in holders(self._group, name, value)}
+    def nodes_that_differ(self) -> set[str]:
+        """Return the nodes that differ from the rest in a variable."""
+        return {node for name, value in self.made_equal().items() for node in holders(self._group, name, value)}
 
     def named_by(self, failure: Attempt) -> Change:
         """Return the removal of the variables that the error itself mentions."""

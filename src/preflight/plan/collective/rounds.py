@@ -18,7 +18,7 @@ from preflight.model.report import Backend
 from preflight.model.settings import Settings
 
 ALL_TO_ALL_RANKS = 64  # it connects every pair of ranks, so a run leaves it out above this size
-_REDUCE_SCATTER_SINCE = {"nccl": (1, 13), "gloo": (2, 6)}  # releases of torch
+_GLOO_REDUCE_SCATTER_SINCE = (2, 6)  # a release of torch
 
 
 def _torch_release(view: ClusterView, node: str) -> tuple[int, ...]:
@@ -29,9 +29,10 @@ def _torch_release(view: ClusterView, node: str) -> tuple[int, ...]:
 def _operations(view: ClusterView, slots: tuple[Slot, ...], backend: Backend) -> tuple[str, ...]:
     """Return the collectives that all these ranks have. They must agree, so no rank decides for itself."""
     left_out = set()
-    if min(_torch_release(view, node) for node in {slot.node for slot in slots}) < _REDUCE_SCATTER_SINCE[backend]:
+    if backend == "gloo" and min(_torch_release(view, slot.node) for slot in slots) < _GLOO_REDUCE_SCATTER_SINCE:
         left_out.add("reduce_scatter")
-    if len(slots) > ALL_TO_ALL_RANKS and not view.observations.options.sweep:
+    has_failed = any(search.failure.fails_on_extra_demand for search in view.failure_searches)
+    if (has_failed or len(slots) > ALL_TO_ALL_RANKS) and not view.observations.options.sweep:
         left_out.add("all_to_all")
     return tuple(name for name in OPERATIONS if name not in left_out)
 
@@ -45,7 +46,7 @@ def check_of(assessment: Assessment, slots: Iterable[Slot], backend: Backend) ->
         backend=backend,
         slots=ranks,
         operations=_operations(assessment.view, ranks, backend),
-        advice=assessment.settings,
+        recommended=assessment.settings,
         job_settings={slot.node: assessment.view.jobs[slot.node].settings for slot in ranks},
     )
 
@@ -78,27 +79,28 @@ def _could_show_anything(assessment: Assessment, nodes: list[str], backend: Back
     return any(fault.predicts == backend for fault in assessment.faults)
 
 
-def _acts_as_advised(assessment: Assessment, nodes: Collection[str], settings: Settings, backend: Backend) -> bool:
+def _acts_as_recommended(assessment: Assessment, nodes: Collection[str], settings: Settings, backend: Backend) -> bool:
     return same_in_effect(assessment.view.jobs, nodes, settings, assessment.settings, backend)
 
 
 def _check(assessment: Assessment, backend: Backend) -> Group | None:
-    """Return the attempt that would verify the advice, unless one has done so or has failed to."""
+    """Return the attempt that would verify the settings, unless one has done so or has failed to."""
     view = assessment.view
     slots = slots_of(view.observations, assessment.usable, backend)
     if not slots or assessment.verifying_attempt(slots):
         return None
     group = check_of(assessment, (slot for own in slots.values() for slot in own), backend)
     for failure in (search.failure for search in view.failure_searches):
-        if failure.group.slots == group.slots and _acts_as_advised(assessment, slots, failure.settings, backend):
+        is_same = (failure.group.slots, failure.group.operations) == (group.slots, group.operations)
+        if is_same and _acts_as_recommended(assessment, slots, failure.settings, backend):
             return None
-    if _acts_as_advised(assessment, slots, Settings(), backend):
+    if _acts_as_recommended(assessment, slots, Settings(), backend):
         return replace(group, purpose="with the job's settings", as_job=True)
     return group
 
 
 def _job_nodes(assessment: Assessment) -> list[str]:
-    """Return the nodes to try the job's own settings on. Where the advice failed on all, the job may still work."""
+    """Return the nodes to try the job's own settings on. It may work where the recommended ones all fail."""
     for search in assessment.view.failure_searches if not assessment.testable else ():
         for suspect in search.suspects:
             if suspect.kind == "everyone" and search.failure.group.role == "check":
@@ -124,12 +126,12 @@ def _as_the_job(assessment: Assessment, backend: Backend) -> Group | None:
         passed = [attempt for attempt in observations.attempts if attempt.ok]
         deadline = short_deadline(len(group.slots), passed, observations.options.collective_timeout)
     return replace(
-        group, role="job", purpose="with the job's settings", as_job=True, advice=Settings(), deadline=deadline
+        group, role="job", purpose="with the job's settings", as_job=True, recommended=Settings(), deadline=deadline
     )
 
 
 def _trials(view: ClusterView) -> list[Group]:
-    """Return the next trials of as many inquiries as can go on at the same time."""
+    """Return the next trials of as many searches as can go on at the same time."""
     groups: list[Group] = []
     taken: set[str] = set()
     for search in view.failure_searches:
