@@ -41,12 +41,19 @@ def test_a_broken_twin_gets_its_finding(kind, twin, read_box, tmp_path):
     assert twin.shows in "\n".join([finding.summary, *finding.evidence, finding.fix])
 
 
-@pytest.mark.parametrize(("stem", "has_vnis"), [("slingshot", True), ("dgx-h100", False)])
-def test_a_fabric_that_joins_no_nodes_is_put_down_to_vnis_only_on_slingshot(stem, has_vnis, read_box, tmp_path):
+@pytest.mark.parametrize(
+    ("stem", "in_job_step", "has_vnis"),
+    [("slingshot", False, True), ("slingshot", True, False), ("dgx-h100", False, False)],
+)
+def test_a_fabric_that_joins_no_nodes_is_put_down_to_vnis_only_on_slingshot(
+    stem, in_job_step, has_vnis, read_box, tmp_path
+):
     cluster = build_cluster(KINDS[stem], None, read_box, tmp_path)
     cluster.collective = lambda slots, env: HANG if len(dict(slots)) > 1 and "NCCL_NET" not in env else None
-    report = cluster.run()
-    assert alarms(report) == [("rdma.path", " ".join(machine.name for machine in cluster.machines))]
+    report = cluster.run(in_job_step=in_job_step)
+    code, verdict = ("check.incomplete", "warn") if has_vnis else ("rdma.path", "fail")
+    assert (report.verdict, alarms(report)) == (verdict, [(code, " ".join(m.name for m in cluster.machines))])
+    assert not report.recommendation or report.recommendation.verified_by != "nccl"
     assert ("preflight gate" in report.findings[0].fix) == has_vnis
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from preflight.causes import access
 from preflight.model.observations import Loss
-from preflight.transport.failures import LoginFailed, last_lines, launcher_failure
+from preflight.transport.failures import LoginFailed, last_lines, launcher_failure, ssh_failure
 from preflight.transport.pacing import SshServer
 from preflight.transport.pipe import KEPT_ERROR_BYTES
 from preflight.transport.slurm import gpus_by_node
@@ -58,3 +59,20 @@ def test_the_gpus_of_each_node_are_read_from_the_details_of_a_job():
      Nodes=n4 CPU_IDs=0 Mem=0 GRES=
 """
     assert gpus_by_node(details) == {"n1": "gpu:a100:3", "n2": "gpu:a100:3", "m7": "gpu:a100:3", "n3": "gpu:1"}
+
+
+@pytest.mark.parametrize(
+    ("message", "drains"),
+    [
+        ("ssh: connect to host n2 port 22: No route to host", True),
+        ("ssh: connect to host n2 port 22: Connection timed out", True),
+        ("ssh: Could not resolve hostname n2: Name or service not known", False),
+        ("ssh: connect to host n2 port 22: Network is unreachable", False),
+        ("Unable to negotiate with 10.0.0.2 port 22: no matching key exchange method found.", False),
+        ("kex_exchange_identification: Connection closed by remote host", False),
+        ("me@n2: Permission denied (publickey).", False),
+        ("Host key verification failed.", False),
+    ],
+)
+def test_only_a_node_that_does_not_answer_is_drained(message, drains):
+    assert ssh_failure(SimpleNamespace(gateway=None), 255, message.encode()).cause.drains == drains

@@ -151,7 +151,7 @@ def _as_the_job_would_meet_it(view: ClusterView, failure: Attempt, fault: Fault)
         or fault.cause.code is collective.COLLECTIVE_WRONG_RESULT
     ):
         return fault
-    return replace(fault.as_warning(), evidence=[_ONLY_ALL_TO_ALL, *fault.evidence])
+    return replace(fault.as_warning(), spared=frozenset(fault.nodes), evidence=[_ONLY_ALL_TO_ALL, *fault.evidence])
 
 
 def _search_faults(view: ClusterView, search: FailureSearch, earlier: list[Fault]) -> Iterator[Fault]:
