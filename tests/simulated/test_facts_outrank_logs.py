@@ -15,7 +15,7 @@ NO_FILES = "socketTryAccept: Accept failed: Too many open files"
 def failure_on_n2(cluster, message):
     ending = {
         "status": "error",
-        "error": "NCCL error: unhandled system error",
+        "error": "NCCL error in: ProcessGroupNCCL.cpp:3690, unhandled system error",
         "log": [f"n2:7:7 [0] NCCL WARN {message}"],
     }
     cluster.endings = lambda ranks: {"n2": ending} if any(rank.machine.name == "n2" for rank in ranks) else None

@@ -36,6 +36,16 @@ def test_a_default_route_that_leads_nowhere_is_fixed_by_each_node_s_own_value(fr
     assert cluster.run(framework=[framework]).verdict == "pass"
 
 
+@pytest.mark.parametrize(("switch", "notes"), [(None, [("info", ["n1"])]), ("wan", [])])
+def test_an_address_that_ray_does_not_read_is_noted_where_its_own_choice_would_fail(switch, notes):
+    cluster = with_side_network(switch)
+    for machine in cluster.machines:
+        machine.env = PINNED | {"RAY_NODE_IP": machine.ports[0].ip}
+    findings = [finding for finding in cluster.run(framework=["ray"]).findings if finding.code == "framework.address"]
+    assert [(finding.severity, finding.nodes) for finding in findings] == notes
+    assert all("--node-ip-address" in finding.fix for finding in findings)
+
+
 def test_one_address_for_all_nodes_fails_on_the_others():
     report = Simulation(machines(3)).run(framework=["vllm"], env={"VLLM_HOST_IP": "10.0.0.1"})
     assert alarms(report) == [("framework.address", "n2 n3")]

@@ -49,6 +49,7 @@ def _job_options(options: Options, nodes: list[Node]) -> Options:
         is_host={name: process.is_host for name, process in joined.items() if process.is_host is not None},
         env={},
         forwarded={},
+        in_job_step=True,
         deepspeed_env=EnvFile(),
     )
 

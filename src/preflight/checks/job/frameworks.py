@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from preflight.causes.job import frameworks
 from preflight.causes.network.connections import CLOSED_FRAMEWORK_PORTS
@@ -19,13 +20,18 @@ from preflight.model.ports import restrictions
 from preflight.model.rendezvous import Binding
 
 _RAY_HEAD_PROCESS = "gcs_server"
-_ADDRESS_CAUSES = {"ray": frameworks.RAY_ADDRESS, "deepspeed": frameworks.DEEPSPEED_ADDRESS}
+_READ_NO_VARIABLE = {"ray": frameworks.RAY_ADDRESS, "deepspeed": frameworks.DEEPSPEED_ADDRESS}
 
 
-def _advertised(view: ClusterView, name: str) -> dict[str, Advertised]:
-    """Return what a framework would advertise on each node that the chosen network joins."""
+def _advertised(view: ClusterView, name: str, by_itself: bool = False) -> dict[str, Advertised]:
+    """Return what a framework would advertise on each node that the chosen network joins.
+
+    `by_itself` is for a job that does not pass on the variable that holds the address.
+    """
     framework, observations = FRAMEWORKS[name], view.observations
     head, facts = observations.hosts[0], observations.needs.facts
+    if by_itself:
+        facts = {node: replace(own, env={}) for node, own in facts.items()}
     nodes = [node for node in view.chosen if node in facts and (framework.every_node_advertises or node == head)]
     found = {node: framework.choose(observations.nodes[node], facts[node]) for node in nodes}
     if name == "ray" and head in view.chosen:  # a worker takes the address of its route to the head
@@ -49,12 +55,20 @@ def _address_faults(view: ClusterView, name: str, own_addresses: SettingsFix) ->
             yield untested_name(node, framework.title, f"{address} ({origin})")
         elif evidence := why_unreachable(view, node, address):
             yield Fault(
-                cause=_ADDRESS_CAUSES.get(name, frameworks.SERVER_ADDRESS),
+                cause=_READ_NO_VARIABLE.get(name, frameworks.SERVER_ADDRESS),
                 values={"framework": framework.title, "variable": framework.variable},
                 nodes={node: f"takes {address or 'no address'}, {origin}; {view.address_of(node)} works"},
                 evidence=evidence,
                 settings_fix=settings_fix,
             )
+
+
+def _options_that_must_be_given(view: ClusterView, name: str) -> Iterator[Fault]:
+    """Report an address that works only if the job's command line passes it on, which preflight cannot see."""
+    for node, (address, origin) in _advertised(view, name, by_itself=True).items():
+        if is_address(address) and why_unreachable(view, node, address):
+            detail = f"without the option it takes {address}, {origin}"
+            yield Fault(cause=_READ_NO_VARIABLE[name], severity="info", nodes={node: detail})
 
 
 def _disagreements(view: ClusterView, settings_fix: SettingsFix) -> Iterator[Fault]:
@@ -131,6 +145,9 @@ def framework_faults(view: ClusterView) -> Iterator[Fault]:
     settings_fix = _own_addresses(view, discovering)
     faults = [fault for name in discovering for fault in _address_faults(view, name, settings_fix)]
     yield from faults
+    for name, cause in _READ_NO_VARIABLE.items():
+        if name in names and not any(fault.cause is cause for fault in faults):
+            yield from _options_that_must_be_given(view, name)
     if {"vllm", "ray"} <= set(names) and not faults:
         yield from _disagreements(view, settings_fix)
     if "accelerate" in names:
