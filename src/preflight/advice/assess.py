@@ -152,29 +152,17 @@ def _remaining(view: ClusterView, faults: Iterable[Fault]) -> list[str]:
     return nodes if len(nodes) >= min(2, len(observations.hosts) - len(observations.aliases)) else []
 
 
-def _without_dead_rails(of_network: list[Fault], of_rdma: list[Fault]) -> list[Fault]:
-    """Drop the note that TCP fails on a side network where RDMA fails too. It would blame a firewall for a cable."""
-    dead = (fault for fault in of_rdma if (fault.code, fault.severity) == ("rdma.path", "fail"))
-    cut_off = {node for fault in dead for node in fault.nodes}
-    return [
-        fault
-        for fault in of_network
-        if (fault.code, fault.severity) != ("link.blocked", "info") or not cut_off.issuperset(fault.nodes)
-    ]
-
-
 def _faults_between_nodes(view: ClusterView, of_nodes: list[Fault]) -> list[Fault]:
     observations = view.observations
     of_network = with_counter_faults(
         view, with_cost_of_moving(view, _downgrade_refuted_predictions(network_faults(view), observations))
     )
     broken = (fault for fault in of_network if fault.severity == "fail" and CODES[fault.code].column != "nccl uses")
-    of_rdma = list(rdma_path_faults(view))
     faults = [
-        *_without_dead_rails(of_network, of_rdma),
+        *of_network,
         *gloo_faults(view, {node for fault in broken for node in fault.nodes}),
         *framework_faults(view),
-        *of_rdma,
+        *rdma_path_faults(view),
         *throughput_faults(view),
         *gap_faults(view),
         *unprobed_faults(view),
@@ -219,7 +207,7 @@ def assess(observations: Observations) -> Assessment:
 
     # These depend on which nodes are usable, and rule none out.
     master = working_trial(observations, usable)
-    faults += [*rendezvous_faults(view, master), *skipped_faults(view, usable, faults)]
+    faults += [*rendezvous_faults(view, master), *skipped_faults(view, usable)]
     if observations.job:  # last, since the checks before the job stand as they were made
         faults += outcome_faults(observations.job)
         left_out = _ruled_out(faults)

@@ -38,8 +38,7 @@ class Code:
     meaning: str = ""  # for docs/findings.md: when it is reported, and how severe it is
     between_nodes: bool = False  # a check of one node would not show it
     confirm_with: str = ""  # the option that `preflight run` needs to look for it
-    # Whose log shows its causes, where a collective can fail on them after every probe has passed.
-    logged_by: Literal["own node", "either end"] | None = None
+    eludes_probes: bool = False  # it can fail a collective after every probe has passed, so the log may name it
     vague_in_logs: bool = False  # a trial with one transport turned off says more than the log
     # TRANSITIONAL: these four move to the code's causes.
     action: Action = "none"

@@ -6,7 +6,7 @@ SHM_SMALL = Code(
     "shm.small",
     title="Too little shared memory",
     column="host",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="`/dev/shm` is nearly full, or the ranks cannot use it. This is a warning, or a failure on a GPU node "
     "where it has no room at all.",
 )
@@ -67,7 +67,7 @@ SHM_CUMEM = Code(
     "shm.cumem",
     title="NCCL's cuMem host buffers fail",
     column="host",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="NCCL's cuMem host buffers need NUMA support, which containers, virtual machines and WSL can lack.",
 )
 CUMEM_HOST_FAILS = Cause(
@@ -97,7 +97,7 @@ LIMITS_MEMLOCK = Code(
     "limits.memlock",
     title="The locked-memory limit is too low",
     column="host",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="The job would use RDMA, and `ulimit -l` is low. This is a warning, or a failure once memory could not be "
     "registered. The limit does not apply with `CAP_IPC_LOCK`.",
 )
@@ -129,7 +129,7 @@ LIMITS_FILES = Code(
     "limits.files",
     title="The open-file limit is too low",
     column="host",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="`ulimit -n` is low for the number of ranks. This is a warning, or a failure on a GPU node where NCCL "
     "cannot start with it.",
 )
@@ -151,7 +151,7 @@ LIMITS_PORTS = Code(
     "limits.ports",
     title="Too few ephemeral ports",
     column="host",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="The node has few ephemeral ports for the number of ranks. This is a warning.",
 )
 FEW_PORTS = Cause(

@@ -6,7 +6,7 @@ GPU_DRIVER = Code(
     "gpu.driver",
     title="The driver, the GPU and torch do not fit together",
     column="gpu",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="The job cannot use the node's GPUs, because of the driver, one of its libraries or device files, or the "
     "build of torch.",
 )
@@ -14,14 +14,14 @@ GPU_FABRIC_MANAGER = Code(
     "gpu.fabric-manager",
     title="Fabric manager is not running",
     column="gpu",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="The NVSwitch fabric, NVLink SHARP (NVLS) or multi-node NVLink (MNNVL) cannot be set up.",
 )
 GPU_HEALTH = Code(
     "gpu.health",
     title="The driver reports a GPU fault",
     column="gpu",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="The driver reports a [fault in a GPU](gpus.md#health). What stops or corrupts a job is a failure, and "
     "what slows it down is a warning.",
 )
@@ -31,28 +31,28 @@ GPU_WRONG_RESULT = Code(
     column="gpu",
     meaning="In a sweep, a GPU multiplied two test matrices and got the wrong result.",
 )
-GPU_DUPLICATE = Code("gpu.duplicate", title="Two ranks would share a GPU", column="gpu", logged_by="own node")
+GPU_DUPLICATE = Code("gpu.duplicate", title="Two ranks would share a GPU", column="gpu", eludes_probes=True)
 GPU_PCI_PATH = Code(
     "gpu.pci-path",
     title="A GPU has no PCI path in sysfs",
     column="gpu",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="This happens under WSL and in some containers. It is information, unless NCCL fails for it.",
 )
 GPU_COUNT = Code(
     "gpu.count",
     title="Wrong number of GPUs",
     column="gpu",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="The job would see no GPU on this node, or fewer than `--gpus` asks for. Without `--gpus`, it would "
     "see fewer than on most nodes. Any other difference in the number of GPUs is a warning.",
 )
-GPU_MEMORY = Code("gpu.memory", title="Too little free GPU memory", column="gpu", logged_by="own node")
+GPU_MEMORY = Code("gpu.memory", title="Too little free GPU memory", column="gpu", eludes_probes=True)
 GPU_P2P = Code(
     "gpu.p2p",
     title="Peer access between GPUs fails",
     column="gpu",
-    logged_by="own node",
+    eludes_probes=True,
     vague_in_logs=True,
     meaning="Direct transfers between GPUs fail. If NCCL only could not verify them, this is a warning.",
 )
@@ -60,7 +60,7 @@ GPU_BUSY = Code(
     "gpu.busy",
     title="A GPU is in use",
     column="gpu",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="Another process is [using a GPU](gpus.md#gpus-in-use), so preflight did not test it. This is a warning, "
     "and only information in a sweep.",
 )

@@ -124,7 +124,7 @@ VERSIONS_KNOWN_BUG = Code(
     "versions.known-bug",
     title="This release has a known bug",
     column="host",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="The log matches a known bug in this release of NCCL or torch.",
     between_nodes=True,
 )

@@ -10,7 +10,7 @@ RDMA_MISMATCH = Code(
     "rdma.mismatch",
     title="Nodes choose different transports",
     column="rdma",
-    logged_by="either end",
+    eludes_probes=True,
     meaning="The nodes choose transports that cannot talk to each other, such as InfiniBand on some and TCP sockets on "
     "others. With `NCCL_DEBUG=INFO`, they print different `Using network` lines.",
     between_nodes=True,
@@ -19,7 +19,7 @@ RDMA_PORT_DOWN = Code(
     "rdma.port-down",
     title="An RDMA port is down or slow",
     column="rdma",
-    logged_by="own node",
+    eludes_probes=True,
     meaning="A port that the job would use is down, missing, or slower than [comparable ports]"
     "(machines.md#how-ports-are-compared). This is a warning. It is a failure if the node has no port left on the "
     "others' fabric, and information if the port seems to be an uncabled spare.",
@@ -29,7 +29,7 @@ RDMA_GID = Code(
     "rdma.gid",
     title="The GID index is wrong",
     column="rdma",
-    logged_by="either end",
+    eludes_probes=True,
     meaning="On a RoCE port, NCCL chooses a GID that cannot reach its peers. One that works now but cannot cross a "
     "router is a warning.",
     between_nodes=True,
@@ -38,18 +38,20 @@ RDMA_PATH = Code(
     "rdma.path",
     title="RDMA traffic does not get through",
     column="rdma",
-    logged_by="either end",
+    eludes_probes=True,
     vague_in_logs=True,
     meaning="An [RDMA write](rdma.md#what-the-failures-mean) gets no answer or delivers the wrong bytes, or a "
     "collective passes only over TCP. A failure on a path that the job does not need is information.",
     between_nodes=True,
 )
-RDMA_MEMORY = Code("rdma.memory", title="Memory cannot be registered for RDMA", column="rdma", between_nodes=True, logged_by="own node")
+RDMA_MEMORY = Code(
+    "rdma.memory", title="Memory cannot be registered for RDMA", column="rdma", between_nodes=True, eludes_probes=True
+)
 RDMA_GPUDIRECT = Code(
     "rdma.gpudirect",
     title="GPUDirect RDMA does not work",
     column="rdma",
-    logged_by="either end",
+    eludes_probes=True,
     meaning="The NIC cannot use GPU memory. If the collective passes without it, this is a warning where other nodes "
     "use it, and information where none does.",
     between_nodes=True,
@@ -65,7 +67,7 @@ RDMA_UNUSED = Code(
     "rdma.unused",
     title="RDMA hardware goes unused",
     column="rdma",
-    logged_by="either end",
+    eludes_probes=True,
     meaning="The nodes have RDMA hardware that NCCL leaves idle. With `NCCL_DEBUG=INFO` it may print `Using network "
     "Socket`. This is a warning, or information where the job loses nothing by it.",
     between_nodes=True,

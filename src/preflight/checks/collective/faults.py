@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from preflight.causes import collective, incomplete
-from preflight.causes.gpus.codes import GPU_BUSY, GPU_MEMORY
 from preflight.causes.rdma.codes import RDMA_MISMATCH
 from preflight.checks.collective.diagnostics import diagnostic_faults
 from preflight.checks.collective.search import FailureSearch, Suspect
@@ -51,7 +50,7 @@ def skip_reason(view: ClusterView, usable: list[str]) -> str:
     return "every node is busy" if observations.options.sweep else "every GPU is in use"
 
 
-def skipped_faults(view: ClusterView, usable: list[str], earlier: list[Fault]) -> Iterator[Fault]:
+def skipped_faults(view: ClusterView, usable: list[str]) -> Iterator[Fault]:
     """Report the usable nodes whose GPUs NCCL did not run on."""
     observations = view.observations
     busy = observations.options.sweep and len(idle_nodes(observations)) < len(observations.nodes)
@@ -121,7 +120,8 @@ def _may_lack_a_vni(view: ClusterView, suspect: Suspect, fault: Fault) -> bool:
     on_slingshot = all(node in view.jobs and view.jobs[node].transport.name == "Slingshot" for node in suspect.nodes)
     is_between_all = suspect.kind == "everyone" and len(suspect.nodes) > 1 and len(fault.nodes) == len(suspect.nodes)
     is_possible = on_slingshot and suspect.attempt.backend == "nccl" and not view.observations.options.in_job_step
-    return is_possible and is_between_all and not fault.settings_fix and fault.cause.code.logged_by != "own node"
+    is_of_node = fault.cause.code.eludes_probes and not fault.cause.code.between_nodes
+    return is_possible and is_between_all and not is_of_node
 
 
 def _fault_of(view: ClusterView, suspect: Suspect, earlier: list[Fault]) -> Fault:
@@ -212,7 +212,7 @@ def collective_faults(view: ClusterView, earlier: list[Fault]) -> Iterator[Fault
         if not fails_anyway and not predicts_failure(earlier, as_job.backend):
             yield _as_the_job_would_meet_it(view, as_job, _job_settings_fault(view, as_job))
     passed = _largest_pass(view)
-    if passed and len(passed.group.nodes) > 1 and not any(fault.code == RDMA_MISMATCH.name for fault in earlier):
+    if passed and len(passed.group.nodes) > 1 and not any(fault.cause.code is RDMA_MISMATCH for fault in earlier):
         yield from logged_rdma_faults(view.jobs, logs_of(passed), Counter(slot.node for slot in passed.group.slots))
 
 

@@ -46,7 +46,7 @@ def _cause_on_node(results: list[TaskResult], job: NodeJob | None) -> LoggedCaus
     if (limit := results[0].address_space) and _NO_MEMORY.search(text) and not _GPU_IS_FULL.search(text):
         return LoggedCause(ADDRESS_SPACE_LIMITED, evidence=[f"ulimit -v limits the address space to {size(limit)}"])
     first = next((offered for offered in _offered_by(text) if not is_refuted(offered.cause, job)), None)
-    return first if first and first.cause.code.logged_by and not first.is_guess else None
+    return first if first and first.cause.code.eludes_probes and not first.is_guess else None
 
 
 def logged_cause(attempt: Attempt, jobs: Jobs) -> LoggedCause | None:

@@ -113,7 +113,7 @@ def _explained_fault(view: ClusterView, suspect: Suspect) -> Fault:
         fault = attempt_fault(_SWITCHED_OFF[switch], attempt, nodes)
         notes = [f"{what}, and passes with {switch.name}={switch.value}"]
     elif logged := logged_cause(attempt, view.jobs):
-        if logged.nodes and logged.cause.code.logged_by == "own node" and suspect.kind in ("everyone", "link"):
+        if logged.nodes and not logged.cause.code.between_nodes and suspect.kind in ("everyone", "link"):
             nodes = list(logged.nodes)
         fault, notes = attempt_fault(logged.cause, attempt, nodes, **logged.values), [what, *logged.evidence]
     else:
