@@ -4,7 +4,6 @@ import pytest
 
 from support.hardware import Box
 from support.nics import Card
-from support.simulation import alarms
 
 WITH_RDMA = Box(cards=[Card(f"mlx5_{number}") for number in range(8)])
 CANNOT_REGISTER = "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
@@ -62,8 +61,9 @@ def test_a_known_bug_is_blamed_only_in_a_release_that_has_it(gpu_cluster, releas
     assert [finding.code for finding in failure_on_n2(cluster, "Could not find NET with id 0")] == [code]
 
 
-def test_a_cause_in_the_log_that_is_no_fault_of_the_machine_drains_nobody(gpu_cluster):
+@pytest.mark.parametrize("free", [64 << 20, 64 << 30])
+def test_an_error_of_the_node_s_setup_drains_nobody_even_if_its_cause_is_refuted(gpu_cluster, free):
     cluster = gpu_cluster(Box())
-    cluster["n2"].shm_free = 64 << 20
-    assert [finding.drain for finding in failure_on_n2(cluster, NO_SEGMENT)] == [[]]
-    assert ("shm.small", "n2") in alarms(cluster.run())
+    cluster["n2"].shm_free = free
+    (finding,) = failure_on_n2(cluster, NO_SEGMENT)
+    assert (finding.drain, "hardware" in finding.fix) == ([], False)

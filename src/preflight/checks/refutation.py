@@ -14,7 +14,7 @@ from preflight.model.gpu_use import visible_gpus
 from preflight.model.job import NodeJob
 from preflight.model.nccl import versions
 
-_AMPLE_FILES = 65536
+_AMPLE_FILES = 1 << 20  # Linux allows no more by default
 
 
 class _Test(NamedTuple):

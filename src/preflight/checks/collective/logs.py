@@ -41,8 +41,22 @@ def _offered_by(text: str) -> list[LoggedCause]:
     return offered
 
 
+def _text_of(results: Sequence[TaskResult]) -> str:
+    return "\n".join(line for result in results for line in (*result.log, result.error))
+
+
+def reads_as_setup_error(attempt: Attempt) -> bool:
+    """Tell whether the error is of a kind that the node's setup causes. Even if refuted, it points to no hardware."""
+    likeliest = (
+        offered for _, result in attempt.witnesses[:_RANKS_READ] for offered in _offered_by(_text_of([result]))[:1]
+    )
+    return any(
+        offered.cause.code.eludes_probes and not (offered.is_guess or offered.cause.drains) for offered in likeliest
+    )
+
+
 def _cause_on_node(results: list[TaskResult], job: NodeJob | None) -> LoggedCause | None:
-    text = "\n".join(line for result in results for line in (*result.log, result.error))
+    text = _text_of(results)
     if (limit := results[0].address_space) and _NO_MEMORY.search(text) and not _GPU_IS_FULL.search(text):
         return LoggedCause(ADDRESS_SPACE_LIMITED, evidence=[f"ulimit -v limits the address space to {size(limit)}"])
     first = next((offered for offered in _offered_by(text) if not is_refuted(offered.cause, job)), None)

@@ -11,7 +11,7 @@ from preflight.causes.job.settings import BREAKS_COLLECTIVE
 from preflight.causes.rdma.memory import GPUDIRECT_FAILS
 from preflight.causes.rdma.paths import ONLY_TCP_WORKS
 from preflight.checks.collective import switches
-from preflight.checks.collective.logs import logged_cause
+from preflight.checks.collective.logs import logged_cause, reads_as_setup_error
 from preflight.checks.collective.search import Suspect
 from preflight.checks.collective.variables import BadSetting, holders
 from preflight.checks.evidence import by_text, shorten
@@ -95,7 +95,7 @@ def _unexplained_cause(view: ClusterView, suspect: Suspect, has_odd_software: bo
         return collective.WRONG_ON_NODE if is_pinned else collective.WRONG_SOMEWHERE
     if is_own and has_odd_software:
         return by_symptom(attempt, collective.FAILS_WITH_OTHER_SOFTWARE, collective.HANGS_WITH_OTHER_SOFTWARE)
-    if is_own:
+    if is_own and not reads_as_setup_error(attempt):
         return by_symptom(attempt, collective.FAILS_ON_NODE, collective.HANGS_ON_NODE)
     if is_alike or suspect.kind == "everyone":
         return by_symptom(attempt, collective.FAILS_EVERYWHERE, collective.HANGS_EVERYWHERE)
