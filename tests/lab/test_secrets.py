@@ -30,7 +30,8 @@ def test_env_prints_no_secret_and_a_password_like_a_host_name_breaks_nothing(lab
     for number, node in enumerate(lab.nodes.values(), 1):
         node.hostname, node.hosts = f"raspberrypi{number}", f"10.20.0.{number} raspberrypi{number}\n"
     outcome = lab.start().preflight(verb="env", env={"DB_PASSWORD": "raspberry", "NCCL_NET_TOKEN": SECRET})
-    assert (outcome.status, outcome.stderr) == (0, "")
+    named = "preflight: The checks also ran with NCCL_NET_TOKEN. Set that yourself, since a secret is never printed.\n"
+    assert (outcome.status, outcome.stderr) == (0, named)
     assert "NCCL_SOCKET_IFNAME" in outcome.stdout
     assert SECRET not in outcome.stdout and "<hidden>" not in outcome.stdout
 

@@ -228,8 +228,8 @@ def env(format_name: str, strict: bool, **flags: Any) -> int:
     def explain_on_stderr(report: Report) -> None:
         if report.verdict != "pass" or (report.recommendation and report.recommendation.costs):
             output.show(report, "text", sys.stderr)
-        elif report.untested:
-            say(f"The checks passed, but {', and '.join(report.untested)}.")
+        elif unasked := [clause for clause in report.untested if "--backend none" not in clause]:
+            say(f"The checks passed, but {', and '.join(unasked)}.")
 
     inputs = _Inputs.read(flags)
     report = inputs.check(explain_on_stderr)
