@@ -7,7 +7,7 @@ from preflight.causes.cause import Cause, Fix, Place
 from preflight.causes.gpus.codes import GPU_DRIVER, GPU_PCI_PATH
 
 _driver = partial(Cause, GPU_DRIVER, hides=("gpu.count", "versions.mismatch"))
-_REINSTALL = "Install a build of torch that fits, from https://pytorch.org/get-started/locally/"
+_BUILDS = "See https://pytorch.org/get-started/locally/"
 _LIBRARIES_IN_CONTAINERS: dict[Place, Fix] = {
     "docker": Fix("Start the container with --gpus all and -e NVIDIA_DRIVER_CAPABILITIES=compute,utility."),
     "pod": Fix(
@@ -75,7 +75,7 @@ NO_LIBCUDA = _driver(
 NO_NVML = _driver(
     "The driver's library libnvidia-ml.so.1 is missing or broken. NCCL cannot start without it.",
     "configure",
-    Fix("The GPU itself is not at fault. Take any folder of stubs out of LD_LIBRARY_PATH."),
+    Fix("Give the job that library, and take any folder of stubs out of LD_LIBRARY_PATH. The GPU is not at fault."),
     {"host": Fix("Install the driver's utility package."), **_LIBRARIES_IN_CONTAINERS},
     job_error="Failed to open libnvidia-ml.so.1, then unhandled system error",
 )
@@ -141,13 +141,16 @@ NO_PCIE_ATOMICS = _driver(
 WRONG_TORCH_BUILD = _driver(
     "The job's build of torch cannot use these GPUs.",
     "configure",
-    Fix(f"NVIDIA GPUs need CUDA, and AMD GPUs need ROCm. {_REINSTALL}"),
+    Fix(f"Install a build of torch that fits: NVIDIA GPUs need CUDA, and AMD GPUs need ROCm. {_BUILDS}"),
     job_error="Torch not compiled with CUDA enabled, Found no NVIDIA driver, or No HIP GPUs are available",
 )
 NO_KERNELS = _driver(
     "This build of torch or NCCL has no kernels for a GPU that the job sees.",
     "configure",
-    Fix(f"torch.cuda.get_arch_list() must cover the GPU. Hide one that only drives a screen. {_REINSTALL}"),
+    Fix(
+        "Install a build whose torch.cuda.get_arch_list() covers the GPU, or hide a GPU that only drives a screen. "
+        f"{_BUILDS}"
+    ),
     job_error="no kernel image is available for execution on the device, or invalid device function",
 )
 KERNELS_REFUSED = _driver(

@@ -113,7 +113,7 @@ MEMORY_HELD = Cause(
     GPU_MEMORY,
     "Something other than the job holds a GPU's memory.",
     "retry",
-    Fix("It is often a worker left from an earlier run."),
+    Fix("End the process that holds it, which is often a worker left from an earlier run."),
     as_root("Find the holder outside any container.", "sudo fuser -v /dev/nvidia* /dev/kfd"),
     job_error="CUDA error: out of memory",
 )
@@ -121,8 +121,8 @@ MEMORY_HELD_BY_CACHE = Cause(
     GPU_MEMORY,
     "A GPU's memory is full. On Grace that may be Linux's file cache.",
     "retry",
-    Fix("If it stays full without the cache, a process of another container holds it."),
-    as_root("Empty the cache outside any container. It fills again as files are read.", "sudo sysctl vm.drop_caches=1"),
+    Fix("Empty the cache. If the GPU stays full, a process of another container holds it."),
+    as_root("Run this outside any container. The cache fills again as files are read.", "sudo sysctl vm.drop_caches=1"),
     job_error="CUDA error: out of memory",
 )
 ADDRESS_SPACE_LIMITED = Cause(

@@ -17,9 +17,13 @@ NO_PORT_MATCHES = _unused(
 )
 NO_DEVICE_ACCESS = _unused(
     f"{_FALLS_BACK} it cannot open the NIC's device files.",
-    fix=Fix("The job needs /dev/infiniband, or /dev/cxi* on Slingshot."),
+    fix=Fix("Let the job open /dev/infiniband, or /dev/cxi* on Slingshot."),
     fix_at={
-        "host": Fix("A container needs --device /dev/infiniband. Outside one, ib_uverbs must be loaded."),
+        "host": Fix(
+            "A container needs --device /dev/infiniband. If the machine itself lacks that folder, load its module, "
+            "which lasts until a reboot.",
+            "sudo modprobe ib_uverbs",
+        ),
         "docker": Fix("Start the container with --device /dev/infiniband."),
         "pod": Fix(
             "Ask for the cluster's RDMA resource under the container's resources.limits. `kubectl describe node` "
@@ -31,8 +35,8 @@ _IN_THE_IMAGE = Fix("Add them to the image.")
 NO_VERBS_LIBRARY = _unused(
     f"{_FALLS_BACK} libibverbs or the NIC's provider library is missing.",
     fix=Fix(
-        "Install both where the job runs. On Debian and Ubuntu they are libibverbs1 and ibverbs-providers. Then "
-        "`ibv_devinfo` must list the NIC."
+        "Install libibverbs and its providers where the job runs. On Debian and Ubuntu they are libibverbs1 and "
+        "ibverbs-providers. Then `ibv_devinfo` must list the NIC."
     ),
     fix_at={"docker": _IN_THE_IMAGE, "pod": _IN_THE_IMAGE},
 )

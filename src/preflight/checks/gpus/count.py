@@ -77,7 +77,9 @@ def count_faults(observations: Observations, counts: dict[str, int]) -> Iterator
     """Compare the number of GPUs that the job would see on each node with --gpus, or with the other nodes."""
 
     def shown(node: str) -> str:
-        return count(counts[node], "GPU") + _limited_by(observations.nodes[node])
+        info = observations.nodes[node]
+        on_bus = f", with {installed} on the PCI bus" if (installed := installed_count(info)) > counts[node] else ""
+        return count(counts[node], "GPU") + _limited_by(info) + on_bus
 
     expected, reason = _expected(observations, counts)
     few = [node for node, number in counts.items() if number < expected]
