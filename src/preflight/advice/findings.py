@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from preflight.advice.assess import Assessment
 from preflight.causes import Place, fill
 from preflight.checks.evidence import by_text, shorten
 from preflight.checks.fault import Fault, SettingsFix
@@ -15,6 +15,9 @@ from preflight.hosts import brief
 from preflight.model.report import Finding, Recommendation, worst_first
 from preflight.model.settings import NCCL_FAMILY, NCCL_IFNAME
 from preflight.text import quote
+
+if TYPE_CHECKING:  # it loads every check, and explain needs none
+    from preflight.advice.assess import Assessment
 
 _NUMBER = re.compile(r"\{([^{}|]*)\|([^{}|]*)\}")
 _FOR_ROOT = re.compile(r"^(sudo |#)", re.MULTILINE)  # such commands, and the notes on them

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from preflight.causes import Action, Cause, Column
-from preflight.model.job import Jobs
 from preflight.model.nccl.settings import comes_from_file
 from preflight.model.report import Backend, Confidence, Severity
 from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME
+
+if TYPE_CHECKING:  # slow to load, and explain does not need it
+    from preflight.model.job import Jobs
 
 SYSTEM_ERROR = "NCCL error: unhandled system error, or a hang"
 

@@ -67,8 +67,10 @@ class Scanner:
                 at = hit.match.start()
                 number += text.count("\n", counted, at)
                 counted = at
-                shown_at = hit.match.start("quoted") if "quoted" in hit.match.re.groupindex else at
-                shown_number = number + text.count("\n", at, shown_at)
+                shown_at, shown_number = at, number
+                if "quoted" in hit.match.re.groupindex:
+                    shown_at = hit.match.start("quoted")
+                    shown_number += text.count("\n", at, shown_at)
                 is_quoted = report.hides(hit.signature, shown_number, text, shown_at)
                 if is_quoted or hit.signature.role is not Role.FACT or hit.signature.topic is Topic.JSON_START:
                     last_known = number
