@@ -75,7 +75,7 @@ def test_a_finding_is_printed_once_and_nothing_of_it_is_lost():
 @pytest.mark.parametrize(
     ("nodes", "options", "words"),
     [
-        (2, {"backend": "none"}, "no collective ran (--backend none)"),
+        (2, {"backend": "none"}, "no collective ran (--backend none was given)"),
         (1, {}, "there is no peer"),
         (20, {"mesh": "sampled"}, "the TCP pairs were only sampled"),
     ],
@@ -102,6 +102,14 @@ def test_a_job_that_starts_is_not_announced_with_a_failure():
     assert "FIXED ifname.no-match" in text
     assert "PASS: 1 problem fixed by settings" in text
     assert "The job starts with these settings" in text
+
+
+def test_before_a_job_that_does_not_start_the_fix_leaves_room_for_what_is_said_next():
+    cluster = Simulation(machines(4))
+    inbound(cluster, random.Random(0), ["n3"])
+    screen = render_text(replace(cluster.run(), job_starts=False)).splitlines()[-17:]
+    assert "FAIL link.blocked  n3" in screen
+    assert any(line.startswith("    sudo ") for line in screen)
 
 
 def test_a_ticket_gets_the_date_the_command_and_the_versions():

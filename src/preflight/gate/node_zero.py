@@ -155,9 +155,9 @@ class _Checks:
         if not self._verdict(assessment, report).status and (objections := await self._prepare(report)):
             assessment = self._reassess(assessment, objections, stop.is_set())
             report = self._report(assessment)
-        # Before the verdict, since mpirun and Kubernetes end node 0 as soon as another process has failed.
-        await in_thread(partial(present, report))
+        # Before the verdict is sent, since mpirun and Kubernetes end node 0 as soon as another process has failed.
         verdict = self._verdict(assessment, report)
+        await in_thread(partial(present, replace(report, job_starts=not verdict.status if self._has_command else None)))
         if not verdict.status and (latest := self._reassess(assessment, {}, stop.is_set())) is not assessment:
             verdict = self._verdict(latest, self._report(latest))
             # Node 0 prints only the closing lines, and the report that it has printed says none of this.

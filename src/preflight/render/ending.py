@@ -101,9 +101,12 @@ def ending(report: Report, width: int) -> list[list[Text]]:
     alarms = [finding for finding in report.findings if finding.severity != "info"]
     verdict, settings, drain = _verdict(report, width), list(_settings(report, width)), _drain(report, width)
     drain_above: list[Text] = []
+    settings_above: list[Text] = []
+    if report.job_starts is False and report.recommendation and not report.recommendation.costs:
+        settings, settings_above = [], settings  # preflight sets them itself next time, so the fixes need the room more
     room = SCREEN_ROWS - _ROWS_AFTER[report.job_starts] - height([*verdict, *settings], width)
     if drain and height(drain, width) + 4 * len(alarms) > room:  # the findings and their fixes come first
         drain, drain_above = [Text(f"Drain {brief(nodes_to_drain(report), 40)}, with the commands above.")], drain
     room = max(room - height(drain, width), _LEAST_ROWS_FOR_FINDINGS)
     above, findings = fit_findings(alarms, bool(report.job_starts), width, room)
-    return [*above, drain_above, [*findings, *verdict, *drain, *settings]]
+    return [*above, settings_above, drain_above, [*findings, *verdict, *drain, *settings]]
