@@ -42,7 +42,9 @@ def test_a_band_that_is_closed_on_all_nodes_hides_no_other_fault(firewall, expec
 
 
 def test_with_two_faults_each_node_is_marked_in_its_own_cell():
-    report = Simulation(machines(5), lambda s, t, port: "dropped" if t == "n2" or s == "n4" else None).run(backend="none")
+    report = Simulation(machines(5), lambda s, t, port: "dropped" if t == "n2" or s == "n4" else None).run(
+        backend="none"
+    )
     assert own_cells(report) == {("n2", "in"), ("n4", "out")}
 
 
@@ -88,7 +90,9 @@ def test_a_lone_node_whose_only_cable_is_out_fails_and_verifies_nothing(monkeypa
 
 def test_a_pod_gets_a_network_policy_and_no_sudo(monkeypatch):
     change_facts(monkeypatch, lambda facts: facts | {"place": "pod"})
-    (finding,) = Simulation(machines(3), lambda s, t, port: "dropped" if t == "n2" else None).run(backend="none").findings
+    (finding,) = (
+        Simulation(machines(3), lambda s, t, port: "dropped" if t == "n2" else None).run(backend="none").findings
+    )
     assert "kind: NetworkPolicy" in finding.fix and "sudo" not in finding.fix
 
 
@@ -103,7 +107,9 @@ def test_a_pod_gets_a_network_policy_and_no_sudo(monkeypatch):
 )
 def test_a_firewall_fix_says_what_it_could_not_see(monkeypatch, answer, words):
     monkeypatch.setattr(NetworkAnswers, "routes_inspect", lambda agent, paths: answer)
-    fix = Simulation(machines(3), lambda s, t, port: "dropped" if t == "n2" else None).run(backend="none").findings[0].fix
+    fix = (
+        Simulation(machines(3), lambda s, t, port: "dropped" if t == "n2" else None).run(backend="none").findings[0].fix
+    )
     assert [word for word in words if word not in fix] == []
     assert len([line for line in fix.splitlines() if line.startswith("  sudo")]) <= 1
     assert max(len(line) for line in fix.splitlines() if line.startswith("  ")) <= 74
