@@ -52,9 +52,9 @@ class NetworkAnswers:
     def filtered(self, target, port, numbers):
         """Return what becomes of a connection to each of these port numbers. None lets it through."""
         outcome = self.world.firewall(self.machine.name, target.name, port)
-        if outcome or not (port_filter := getattr(self.world, "port_filter", None)):
+        if outcome not in (None, "stalled") or not (port_filter := getattr(self.world, "port_filter", None)):
             return [outcome] * len(numbers)
-        return [port_filter(self.machine.name, target.name, port, number) for number in numbers]
+        return [port_filter(self.machine.name, target.name, port, number) or outcome for number in numbers]
 
     def prober_probe(self, targets, token, timeout):
         return [self.probe(ip, number, node) for ip, _, number, node, _ in targets]

@@ -147,7 +147,8 @@ def allow_commands(
         for direction, block, each in product(directions, blocks, ports)
         for holder in _holders(routing, direction, _family(block))
     }
-    return "\n".join([*rules, *dict.fromkeys(_notes(routing, rules.values()))]) or _NO_RULES
+    repeat = [f"# Repeat it with the address of each other node as {_PLACEHOLDER}."] if _PLACEHOLDER in blocks else []
+    return "\n".join([*rules, *repeat, *dict.fromkeys(_notes(routing, rules.values()))]) if rules else _NO_RULES
 
 
 def list_command(view: ClusterView, node: str) -> str:
