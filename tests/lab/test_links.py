@@ -39,6 +39,14 @@ def test_the_node_with_no_link_is_the_only_one_blamed(lab, size, nic, then, flag
     assert "has no link" in outcome.report["findings"][0]["summary"]
 
 
+def test_where_most_nodes_have_no_link_they_are_named_and_not_drained(lab):
+    with_fabric(lab, 3)
+    for node in ("n2", "n3"):
+        unplug(lab, node, "ib0")
+    outcome = lab.preflight(*QUICK)
+    assert (outcome.alarms, drained(outcome)) == ([("link.blocked", "n2 n3")], [])
+
+
 def test_a_switch_port_that_passes_nothing_drains_its_node(lab):
     with_fabric(lab, 3).sh(f"ip link set {lab.port('n3', 'ib0')} nomaster")
     outcome = lab.preflight(*QUICK)

@@ -208,8 +208,7 @@ def network_faults(view: ClusterView) -> list[Fault]:
     found = [replace(fault, predicts="nccl") for fault in _no_match(view)]
     if not view.topology.probes:
         return found
-    if lone := list(lone_link_faults(view)):
-        return [*found, *lone]
+    found += lone_link_faults(view)
     sides = _side_networks(view) if view.chosen else []
     on_main = _own_faults(view, view.main)
     on_sides = [replace(f, settings_fix=BY_NCCL_INTERFACE) for network in sides for f in _own_faults(view, network)]

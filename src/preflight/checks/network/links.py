@@ -36,27 +36,30 @@ def _fault(info: NodeInfo, interface: str, evidence: list[str]) -> Fault:
 
 
 def link_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
-    """Report the nodes that belong on a network and have no link to it, while at least as many others have one."""
+    """Report the nodes that belong on a network and have no link to it, while others have one."""
     dead = dead_endpoints(view)
     up = {node: endpoint for node, endpoint in network.members.items() if endpoint not in dead}
     subnets = {subnet_of(e) for e in up.values() if not is_link_local(e.ip) and not is_loopback(e.ip)}
     if not subnets or len(up) == len(view.jobs):
         return
     ((usual_name, _),) = Counter(endpoint.device for endpoint in up.values()).most_common(1)
-    down = {}
+    by_address, by_name = {}, {}
     for node, job in view.jobs.items():
         if node in up:
             continue
         link, addresses = job.info.link(usual_name), job.info.facts.addresses
-        by_address = [a.interface for a in _unplugged(job.info) if subnet(a.ip, a.prefix) in subnets]
+        if own := [a.interface for a in _unplugged(job.info) if subnet(a.ip, a.prefix) in subnets]:
+            by_address[node] = own[0]
         # DHCP and NetworkManager take the address away with the carrier. Then only the name is left to go by.
-        has_address = any(a.interface == usual_name and not is_link_local(a.ip) for a in addresses)
-        is_down = link.is_wired and link.state in ("down", "lowerlayerdown")
-        if by_address or (is_down and network.is_alive and (not has_address or node in network.members)):
-            down[node] = by_address[0] if by_address else usual_name
-    if len(down) <= len(up):
-        evidence = [f"Other nodes have a link to {view.topology.network(up.values()).name}."]
-        yield from (_fault(view.jobs[node].info, name, evidence) for node, name in down.items())
+        elif link.is_wired and link.state in ("down", "lowerlayerdown") and network.is_alive:
+            has_address = any(a.interface == usual_name and not is_link_local(a.ip) for a in addresses)
+            if not has_address or node in network.members:
+                by_name[node] = usual_name
+    # Where most nodes have no link, a switch is off, or they were never cabled to it.
+    are_few = len(by_address) + len(by_name) <= len(up)
+    evidence = [f"Other nodes have a link to {view.topology.network(up.values()).name}."]
+    for node, name in (by_address | by_name if are_few else by_address).items():
+        yield replace(_fault(view.jobs[node].info, name, evidence), spared=frozenset(() if are_few else [node]))
 
 
 def lone_link_faults(view: ClusterView) -> Iterator[Fault]:
