@@ -6,8 +6,10 @@ import random
 import pytest
 
 from preflight.advice.assess import assess
+from preflight.launch import start
+from preflight.render.shell import proof
 from preflight.report.build import build_report
-from preflight.report.outcome import fixes_everything, good_nodes
+from preflight.report.outcome import fixes_everything, good_nodes, nodes_to_drain
 from support.hardware import Box
 from support.nics import Card
 from support.planters import PLANTERS, everywhere, plant, random_cluster
@@ -90,6 +92,26 @@ def test_a_reader_that_raises_is_a_warning_and_no_fault_of_the_node(gpu_cluster,
     assert report.verdict == "warn"
     assert set(alarms(report)) == {("check.incomplete", "n1")}
     assert "ValueError: planted" in report.findings[0].evidence[0]
+    assert report.recommendation.exclude == [] and not nodes_to_drain(report) and "n1" in good_nodes(report)
+
+
+@pytest.mark.parametrize("call", ["host.facts", "listener.listen", "prober.probe", "main.ping"])
+@pytest.mark.parametrize(("size", "buggy"), [(3, "n1"), (3, "n3"), (2, "n1"), (2, "n2"), (2, "n1 n2"), (1, "n1")])
+@pytest.mark.parametrize("master", [None, "n1", "10.0.0.1"])
+def test_a_node_that_preflight_cannot_check_starts_the_job_unchanged_and_unverified(call, size, buggy, master):
+    cluster = Simulation(machines(size))
+    for node in buggy.split():
+        cluster[node].raises_at = call
+    assessment = cluster.assess(master_addr=master)
+    report = build_report(assessment)
+    assert alarms(report) == [("check.incomplete", buggy)]
+    assert not start.obstacle(assessment, report, strict=False, fixed_addr=bool(master), fixed_port=True)
+    assert sorted(assessment.job_nodes) == [machine.name for machine in cluster.machines]
+    recommended = report.recommendation
+    assert (recommended.exclude, recommended.unchecked) == ([], buggy.split())
+    assert set(recommended.env) == {"MASTER_ADDR", "MASTER_PORT"} and proof(report).startswith("not verified")
+    if master:
+        assert (recommended.env["MASTER_ADDR"], assessment.job_nodes[0]) == (master, "n1")
 
 
 def test_moving_off_a_faulty_network_states_its_cost():

@@ -54,6 +54,19 @@ class Assessment:
     def _usable(self) -> set[str]:
         return set(self.usable)
 
+    @property
+    def keeps_own_master(self) -> bool:
+        """Whether the job gets the master that it named, unverified."""
+        return _master_is_unchecked(self.view)
+
+    @property
+    def job_nodes(self) -> list[str]:
+        """The nodes that the job would run on, the master's first, since only node rank 0 opens the master port."""
+        observations = self.view.observations
+        wanted = {*self.usable, *observations.unchecked}
+        master = self.master.plan.node if self.master else self.view.intended_master if self.keeps_own_master else None
+        return sorted((node for node in observations.hosts if node in wanted), key=lambda node: node != master)
+
     def is_fixed_by_settings(self, fault: Fault) -> bool:
         """Tell whether the settings remove this fault."""
         return _settings_fix_applies(fault, self._usable)
@@ -149,7 +162,15 @@ def _remaining(view: ClusterView, faults: Iterable[Fault]) -> list[str]:
     """Return the nodes on the chosen network that no fault rules out, if they are enough for a job."""
     observations, left_out = view.observations, _ruled_out(faults)
     nodes = [node for node in view.chosen if node not in left_out]
-    return nodes if len(nodes) >= min(2, len(observations.hosts) - len(observations.aliases)) else []
+    most = len(observations.hosts) - len(observations.aliases)
+    return nodes if len(nodes) + len(observations.unchecked) >= min(2, most) else []
+
+
+def _master_is_unchecked(view: ClusterView) -> bool:
+    """Tell whether the job's master may be on a node that preflight failed to check. Nothing can be said of it then."""
+    observations = view.observations
+    is_named = bool(observations.options.master_addr) and view.intended_master not in observations.nodes
+    return bool(observations.unchecked) and (is_named or not observations.nodes)
 
 
 def _faults_between_nodes(view: ClusterView, of_nodes: list[Fault]) -> list[Fault]:
@@ -206,8 +227,8 @@ def assess(observations: Observations) -> Assessment:
     usable = _remaining(view, faults)
 
     # These depend on which nodes are usable, and rule none out.
-    master = working_trial(observations, usable)
-    faults += [*rendezvous_faults(view, master), *skipped_faults(view, usable)]
+    master = None if _master_is_unchecked(view) else working_trial(observations, usable)
+    faults += [*(() if _master_is_unchecked(view) else rendezvous_faults(view, master)), *skipped_faults(view, usable)]
     if observations.job:  # last, since the checks before the job stand as they were made
         faults += outcome_faults(observations.job)
         left_out = _ruled_out(faults)

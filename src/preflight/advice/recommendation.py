@@ -7,6 +7,7 @@ from collections import Counter
 from preflight.advice.assess import Assessment
 from preflight.advice.moving import Slowdown, slowdowns_of_moving
 from preflight.advice.settings import secret_settings
+from preflight.checks.fault import BY_MASTER
 from preflight.model.frameworks import RAY_NODE_IP, RAY_PORT
 from preflight.model.gpu_use import visible_gpus
 from preflight.model.report import Recommendation
@@ -20,6 +21,9 @@ def _with_port(address: str, port: int) -> str:
 def _master_variables(assessment: Assessment) -> dict[str, str]:
     if trial := assessment.master:
         return {"MASTER_ADDR": trial.plan.address, "MASTER_PORT": str(trial.binding.port)}
+    if assessment.keeps_own_master or not assessment.usable:
+        options = assessment.view.observations.options
+        return {"MASTER_ADDR": options.master_addr or assessment.job_nodes[0], "MASTER_PORT": str(options.port)}
     return {"MASTER_ADDR": assessment.view.address_of(assessment.usable[0])}
 
 
@@ -29,7 +33,7 @@ def _torchrun_command(assessment: Assessment) -> list[str]:
     if not trial:
         return []
     address, port = trial.plan.address, trial.binding.port
-    size = f"--nnodes={len(assessment.usable)}"
+    size = f"--nnodes={len(assessment.job_nodes)}"
     gpus = {len(visible_gpus(observations.nodes[node])) for node in assessment.usable}
     if len(gpus) == 1 and 0 not in gpus:
         size += f" --nproc-per-node={gpus.pop()}"
@@ -46,7 +50,7 @@ def _launcher_commands(assessment: Assessment, env: dict[str, str]) -> list[str]
     frameworks, master = assessment.view.observations.options.framework, _master_variables(assessment)
     address, port = quote(master["MASTER_ADDR"]), master.get("MASTER_PORT", "29500")
     commands = []
-    if "ray" in frameworks:
+    if "ray" in frameworks and assessment.usable:
         own = f' --node-ip-address="${RAY_NODE_IP}"' if RAY_NODE_IP in env else ""
         head = assessment.usable[0]
         commands += [
@@ -79,23 +83,34 @@ def _exclude_to_keep_speed(slowdowns: list[Slowdown], usable: list[str]) -> list
     return [node for node in usable if node in culprits] if helps else []
 
 
+def _needs_settings(assessment: Assessment) -> bool:
+    """Tell whether a failure or a warning needs any setting besides another master."""
+    alarms = (fault for fault in assessment.faults if fault.severity != "info" and fault.settings_fix != BY_MASTER)
+    return any(map(assessment.is_fixed_by_settings, alarms))
+
+
 def recommendation(assessment: Assessment) -> Recommendation | None:
     """Return the value that most nodes get for each variable, and the exceptions. None where no job could run."""
     observations, jobs, usable = assessment.view.observations, assessment.view.jobs, assessment.usable
-    if not usable or observations.interrupted:
+    unchecked = observations.unchecked
+    if observations.interrupted or not (usable or len(unchecked) == len(observations.hosts)):
         return None
     given = assessment.settings.env
     names = dict.fromkeys(name for node in usable for name in given[node])
+    if keeps_own := bool(unchecked) and not _needs_settings(assessment):
+        # The chosen interfaces may not exist on an unchecked node, so a job with no known fault keeps its own.
+        names = {name: None for name in names if name in observations.options.job_env}
     # Where only some nodes get a value, the others keep the one that they have.
     values = {node: {name: given[node].get(name, jobs[node].env.get(name, "")) for name in names} for node in usable}
     env = {name: Counter(own[name] for own in values.values()).most_common(1)[0][0] for name in names}
-    attempt = assessment.verifying_attempt(usable)
-    slowdowns = _slowdowns(assessment)
+    attempt = None if unchecked else assessment.verifying_attempt(usable)
+    slowdowns = _slowdowns(assessment) if usable and not keeps_own else []
     return Recommendation(
         env=env | _master_variables(assessment),
         node_env={node: dict(sorted(own.items() - env.items())) for node, own in values.items() if own != env},
         unset=list(assessment.settings.unset),
-        exclude=[name for name in observations.hosts if name not in values],
+        exclude=[name for name in observations.hosts if name not in values and name not in unchecked],
+        unchecked=unchecked,
         verified_by=attempt.backend if attempt else "sockets",
         costs=list(dict.fromkeys(slowdown.cost for slowdown in slowdowns)),
         exclude_to_keep_speed=_exclude_to_keep_speed(slowdowns, usable),

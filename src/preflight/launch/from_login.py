@@ -63,8 +63,10 @@ def _no_such_command(program: str, folder: str, lacking: Mapping[str, Readiness]
     return f"no such command on {brief(lacking)}: {program}. {advice}"
 
 
-def _addresses(view: ClusterView, node: str) -> list[str]:
+def _addresses(view: ClusterView, node: str, reached_at: str) -> list[str]:
     """Return the addresses at which the other nodes have reached this one. A job may live on any of them."""
+    if node not in view.chosen:  # preflight failed to check it
+        return [reached_at] if reached_at else []
     endpoints = (e for e in view.topology.endpoints[node] if view.topology.works(e, view.chosen))
     others = [endpoint.ip for endpoint in endpoints if not is_link_local(endpoint.ip)]
     return list(dict.fromkeys([view.address_of(node), *others]))[:_MOST_ADDRESSES]
@@ -104,9 +106,7 @@ class Launch:
     def _starts(self, assessment: Assessment, report: Report, readiness: Mapping[str, Readiness]) -> dict[str, Start]:
         """Return how the job starts on each node, in the order of their ranks."""
         assert report.recommendation
-        # Only node rank 0 opens the master port.
-        master = assessment.master.plan.node if assessment.master else assessment.usable[0]
-        nodes = sorted(assessment.usable, key=lambda node: node != master)
+        nodes = assessment.job_nodes
         of_slurm = step_variables([readiness[node] for node in nodes])
         starts = {}
         for rank, node in enumerate(nodes):
@@ -121,7 +121,8 @@ class Launch:
         with suppress(OSError):  # it has been removed
             folder = os.getcwd()
         answers = await cluster.ask_each(
-            cluster.observations.nodes, lambda agent: calls.prepare_job(agent, program, folder)
+            [*cluster.observations.nodes, *cluster.observations.unchecked],
+            lambda agent: calls.prepare_job(agent, program, folder),
         )
         if lacking := {node: answer for node, answer in answers.items() if not answer.found}:
             raise InputError(_no_such_command(program, folder, lacking))
@@ -139,7 +140,7 @@ class Launch:
         async def hand_over(agent: Agent) -> Peer:
             port = await calls.start_keeper(agent, keepers[agent.node])
             await calls.attach_job(agent, keepers[agent.node])
-            return Peer(agent.index, _addresses(view, agent.node), port)
+            return Peer(agent.index, _addresses(view, agent.node, agent.connection.pipe.peer_address), port)
 
         peers = await cluster.ask_each(starts, hand_over)
         if peers.keys() != starts.keys():
@@ -170,6 +171,8 @@ class Launch:
             assessment = cluster.assessment
             report = start.without_launch_options(stopwatch.report(assessment))
             obstacle = start.obstacle(assessment, report, self._strict, torchrun.fixed_addr, torchrun.fixed_port)
+            if not obstacle and (unready := set(assessment.job_nodes) - readiness.keys()):
+                obstacle = f"a bug in preflight keeps it from starting COMMAND on {brief(unready)}"
             report = replace(report, job_starts=not obstacle)
             await in_thread(partial(present, report, [] if obstacle else [*remarks, *start.announcement(report)]))
             if obstacle or stop.is_set():
@@ -181,7 +184,7 @@ class Launch:
         after = start.without_launch_options(stopwatch.report(cluster.assessment))
         ending = Ending(False, report=after, findings=_new_findings(report, after))
         if not job:
-            lost = cluster.observations.lost.keys() & assessment.usable
+            lost = cluster.observations.lost.keys() & assessment.job_nodes
             return replace(ending, obstacle=f"{brief(lost)} left after the checks")
         if job.has_failed:
             return replace(ending, failure=next(iter(job.failures.values())), remarks=job.remarks)

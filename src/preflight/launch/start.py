@@ -65,7 +65,7 @@ def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: b
     options, master = assessment.view.observations.options, assessment.master
     if reason := settings_obstacle(report, strict, options.allow_slower):
         return reason
-    if not options.checks_master:
+    if not options.checks_master or assessment.keeps_own_master:
         return ""
     if not master:
         return "no master address and port were found to work"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from preflight.causes import Cause, Column
+from preflight.causes import Cause, Column, incomplete
 from preflight.model.collective import Attempt, Product
 from preflight.model.counters import EarlierSweep, Reading
 from preflight.model.frameworks import Needs
@@ -30,12 +30,16 @@ class KnownHost:
 
 @dataclass(frozen=True, slots=True)
 class Loss:
-    """Why a node has no agent."""
+    """Why a node takes no further part in the checks."""
 
     cause: Cause
     detail: str  # only for people to read
     login: str = ""  # the arguments with which ssh reaches the node, quoted for a shell
     stale_key: KnownHost | None = None
+
+    @property
+    def is_own_bug(self) -> bool:
+        return self.cause is incomplete.READER_FAILED
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,3 +80,8 @@ class Observations:
     timings: dict[str, float] = field(default_factory=dict)  # of the stages that ended
     notes: list[str] = field(default_factory=list)
     interrupted: bool = False
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The nodes that are there, and that a bug in preflight kept out of the checks. They stay in the job."""
+        return [node for node in self.hosts if node in self.lost and self.lost[node].is_own_bug]

@@ -182,6 +182,7 @@ class Recommendation:
     options: list[str] = field(default_factory=list)  # launcher commands that go with the settings, to paste
     exclude_to_keep_speed: list[str] = field(default_factory=list)  # without these too, the rest need not pay `costs`
     hidden_env: list[str] = field(default_factory=list)  # settings that the job needs too, whose values are not shown
+    unchecked: list[str] = field(default_factory=list)  # nodes of the job that a bug in preflight left unchecked
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from preflight.hosts import fold
+from preflight.hosts import brief, fold
 from preflight.model.report import Node, Recommendation, Report
 from preflight.report.outcome import nodes_to_drain
 from preflight.text import count, group_by, quote
@@ -90,6 +90,8 @@ def proof(report: Report) -> str:
     recommended = report.recommendation
     if recommended is None:
         return "no settings were verified"
+    if recommended.unchecked:
+        return f"not verified, since preflight failed to check {brief(recommended.unchecked)}"
     passed = [c for c in report.collectives if c.status == "pass" and c.backend == recommended.verified_by]
     ranks = max((collective.world_size for collective in passed), default=0)
     if recommended.verified_by == "nccl":

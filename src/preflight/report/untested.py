@@ -42,6 +42,7 @@ def _links(assessment: Assessment) -> Iterator[str]:
 def untested(assessment: Assessment) -> list[str]:
     """Return a clause for each test that did not run in full. With no node, or no end, the verdict says it all."""
     observations = assessment.view.observations
+    skipped = [f"preflight failed to check {brief(observations.unchecked, 30)}"] if observations.unchecked else []
     if observations.interrupted or not observations.nodes:
-        return []
-    return [*_collectives(assessment), *_links(assessment)]
+        return skipped
+    return [*skipped, *_collectives(assessment), *_links(assessment)]

@@ -62,7 +62,7 @@ class Cluster:
 
     def record(self, **changes: Any) -> None:
         """Add observations. Nodes that were lost meanwhile leave the list of nodes here."""
-        if self._losses.keys() != self.observations.lost.keys() or "nodes" in changes:
+        if self._losses != self.observations.lost or "nodes" in changes:
             nodes = changes.get("nodes", self.observations.nodes)
             changes["nodes"] = {name: info for name, info in nodes.items() if name not in self._losses}
             changes["lost"] = dict(self._losses)
@@ -93,8 +93,10 @@ class Cluster:
     def _lose(self, name: str, loss: Loss) -> None:
         detail = printable(hide(loss.detail, self._secrets))
         during = f"during {self._stage}: " if loss.cause.code is access.AGENT_LOST else ""
-        self._losses.setdefault(name, replace(loss, detail=during + detail))
-        self.dismiss(name)
+        if name not in self._losses or (self._losses[name].is_own_bug and not loss.is_own_bug):
+            self._losses[name] = replace(loss, detail=during + detail)
+        if not loss.is_own_bug:  # else the agent stays, since the job still starts there
+            self.dismiss(name)
 
     async def ask(self, name: str, work: Callable[[Agent], Awaitable[T]]) -> T | None:
         """Return a node's answer, or None when the node is lost or its reader failed."""
@@ -105,7 +107,7 @@ class Cluster:
         try:
             return await work
         except NodeLost as error:
-            if agent := self.agents.get(name):
+            if (agent := self.agents.get(name)) and not error.loss.is_own_bug:
                 agent.connection.fail(error.loss.detail, error.loss.cause)
             self._lose(name, error.loss)
         except ReaderFailed as error:
@@ -117,7 +119,7 @@ class Cluster:
         return await self.collect({node: self.ask(node, work) for node in nodes})
 
     async def collect(self, jobs: Mapping[str, Awaitable[T | None]]) -> dict[str, T]:
-        done = 0
+        done, lost_before = 0, self.observations.lost.keys()
 
         async def counted(job: Awaitable[T | None]) -> T | None:
             nonlocal done
@@ -133,7 +135,8 @@ class Cluster:
             await asyncio.wait(tasks)  # logins that are under way must get to end their processes
             raise
         self.record()
-        return {n: result for n, result in zip(jobs, results, strict=True) if result is not None and n in self.agents}
+        present = self.agents.keys() - (self._losses.keys() - lost_before)
+        return {n: result for n, result in zip(jobs, results, strict=True) if result is not None and n in present}
 
     async def roll_call(self) -> float:
         """Wait until every node has answered or is lost. Return the longest time that one of them stood still."""
