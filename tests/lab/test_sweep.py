@@ -17,7 +17,7 @@ def sweep(lab, *flags, **options):
 def test_an_even_cluster_is_measured_both_ways_with_its_cost_said_first(lab):
     outcome = sweep(shaped(lab, 3), "--all-pairs", backend="gloo")
     assert outcome.alarms == []
-    assert "Throughput takes about" in outcome.stderr
+    assert "loads the links for about" in outcome.stderr
     transfers = outcome.report["networks"][0]["transfers"]
     assert {(t["source"], t["target"]) for t in transfers} == {(a, b) for a in lab.nodes for b in lab.nodes if a != b}
     assert all(0 < transfer["gbps"] < 0.125 for transfer in transfers)

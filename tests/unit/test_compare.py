@@ -63,7 +63,10 @@ def test_new_information_is_shown_and_is_not_worse():
 @pytest.mark.parametrize("code", [*CODES, "cable.chewed"])
 @pytest.mark.parametrize("nodes", [["gpu2"], []])
 def test_a_healthy_sweep_clears_every_code(code, nodes):
-    assert named(compare(with_finding(healthy(), code, "fail", *nodes), healthy()).mended) == [(code, nodes)]
+    old = with_finding(with_transfers_from(healthy(), "gpu2", gbps=6.0), code, "fail", *nodes)
+    new = with_checks(healthy(), "gpu2", "pass", "master", detail="file")
+    new = replace(new, recommendation=replace(new.recommendation, options=["torchrun --rdzv-backend=c10d"]))
+    assert named(compare(old, new).mended) == [(code, nodes)]
 
 
 def unreachable(name):
@@ -82,6 +85,9 @@ def unreachable(name):
         ("master.port-in-use", with_checks(healthy(), "gpu4", "skipped", "master")),
         ("link.mtu", with_blocked_node(healthy(), "gpu4")),
         ("link.slow", with_network(healthy(), transfers=[])),
+        ("link.slow", healthy()),  # as fast as it was, so --min-bandwidth was only left out
+        ("rendezvous.file", healthy()),
+        ("rendezvous.hostname", healthy()),
         ("torch.missing", with_node(healthy(), "gpu4", versions={})),
         ("collective.timeout", with_collective(healthy(), backend="gloo")),
         ("collective.timeout", with_collective(healthy(), nodes=["gpu1", "gpu2", "gpu3"])),
@@ -164,7 +170,9 @@ def test_the_text_has_each_kind_of_change():
         "  gpu1 -> gpu4 on 10.0.0.0/16: 24.0 Gb/s -> 6.0 Gb/s (-75%)",
         "  gpu1 is at one end of each.",
         "",
-        "WORSE: 1 new finding, 1 fixed finding, 3 slower links.",
+        "WORSE: 1 finding is new, and 3 links are slower than before.",
+        "1 finding is fixed.",
+        "The new run could not have seen 1 earlier finding.",
         "The verdict is still warn.",
     ]
 
@@ -183,7 +191,7 @@ def test_diff_exits_1_only_when_things_got_worse(tmp_path):
     assert json.loads(worse.stdout)["new"][0]["nodes"] == ["gpu3"]
     better = CliRunner().invoke(diff, ["-", str(good)], input=bad, standalone_mode=False)
     assert better.return_value == 0
-    assert better.stdout.endswith("NOT WORSE: 1 fixed finding.\nThe verdict went from fail to pass.\n")
+    assert better.stdout.endswith("no link is slower.\n1 finding is fixed.\nThe verdict went from fail to pass.\n")
 
 
 def test_diff_reads_stdin_only_once():

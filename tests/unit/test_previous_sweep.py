@@ -29,3 +29,9 @@ def test_a_later_report_that_is_no_whole_sweep_of_the_cluster_is_passed_over(tmp
 
 def test_with_no_output_or_no_report_there_is_none(tmp_path):
     assert last_whole_sweep([], "", HOSTS) is last_whole_sweep([str(tmp_path / "a.json")], "", HOSTS) is None
+
+
+def test_a_sweep_of_two_nodes_yields_to_an_earlier_one_of_the_cluster(tmp_path):
+    whole = save(tmp_path / "a.json", 1)
+    save(tmp_path / "b.json", 2, nodes=["n1", "n3"])
+    assert last_whole_sweep([whole], "", {"n1", "n3"}) == whole

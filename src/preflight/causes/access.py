@@ -11,6 +11,7 @@ RUN_INTERRUPTED = Code(
     title="The run was stopped before its end",
     column=None,
     meaning="Ctrl-C or another signal stopped preflight, so the report does not count as a pass.",
+    seen_by=("any run",),
 )
 INTERRUPTED = Cause(
     RUN_INTERRUPTED, "The run was stopped, so this report is not complete.", "retry", Fix("Run it again.")

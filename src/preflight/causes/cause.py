@@ -12,6 +12,14 @@ Column = Literal["ssh", "host", "gpu", "rdma", "master", "out", "in", "nccl uses
 Action = Literal["configure", "network", "reboot", "replace", "retry", "none"]
 # Where a job runs. That decides how a limit is raised, or a port opened.
 Place = Literal["host", "docker", "slurm", "pod", "unknown"]
+# What a run must have done, beyond the check of the cause's column, in order to see the cause.
+Test = Literal[
+    "any run",
+    "comparison",  # with a node that does not have it
+    "throughput", "uplink", "retransmissions", "counters", "rdma peers", "rdma throughput",
+    "torch", "all_reduce", "gpu load", "init file", "c10d", "frameworks",
+    "required",  # the same --require-path and --require-import
+]  # fmt: skip
 
 _PLACE_NAMES: dict[Place, str] = {"host": "On a host", "docker": "In Docker", "slurm": "Under Slurm", "pod": "In a pod"}
 _BLANK = re.compile(r"(?<![$%])\{(?P<name>[a-z_]+)\}|\{(?P<one>[A-Za-z' ]*)\|(?P<many>[A-Za-z' ]*)\}")
@@ -37,6 +45,7 @@ class Code:
     column: Column | None  # None where it is no single node's fault
     meaning: str = ""  # for docs/findings.md: when it is reported, and how severe it is
     between_nodes: bool = False  # a check of one node would not show it
+    seen_by: tuple[Test, ...] = ()  # what all of its causes need
     confirm_with: str = ""  # the option that `preflight run` needs to look for it
     eludes_probes: bool = False  # it can fail a collective after every probe has passed, so the log may name it
     vague_in_logs: bool = False  # a trial with one transport turned off says more than the log
@@ -67,6 +76,7 @@ class Cause:
     drains: bool = False  # it is a fault of the machine itself, which an admin must repair
     hides: tuple[Cause | str, ...] = ()  # its symptoms on the same node: causes, or whole codes by name
     column: Column | None = None  # where the code's own does not fit
+    seen_by: tuple[Test, ...] = ()  # what it needs beyond its code's; `diff` calls it fixed only after these
 
     def fixes(self, place: Place) -> list[Fix]:
         """Return the fix for a kind of place, which is the host's unless it has its own. An unknown place gets all."""

@@ -23,6 +23,7 @@ COLLECTIVE_WRONG_RESULT = Code(
     meaning="A rank got a wrong result from a [collective](collectives.md). This is a failure even if it does not "
     "happen a second time.",
     between_nodes=True,
+    seen_by=("all_reduce",),
 )
 COLLECTIVE_FAILED = Code(
     "collective.failed",
@@ -31,6 +32,7 @@ COLLECTIVE_FAILED = Code(
     meaning="A rank raised an error or died during a collective, and no other code explains it. "
     "[Further trials](collectives.md#after-a-failure) look for the node, link or GPU.",
     between_nodes=True,
+    seen_by=("all_reduce",),
 )
 COLLECTIVE_TIMEOUT = Code(
     "collective.timeout",
@@ -39,6 +41,7 @@ COLLECTIVE_TIMEOUT = Code(
     meaning="A collective did not finish in time, and no other code explains it. "
     "[Further trials](collectives.md#after-a-failure) look for the node, link or GPU.",
     between_nodes=True,
+    seen_by=("all_reduce",),
 )
 
 WRONG_ON_NODE = Cause(
@@ -203,6 +206,7 @@ COLLECTIVE_SKIPPED = Code(
     column="all_reduce",
     meaning="The nodes have GPUs, but NCCL did not run on them. This is a warning. Outside a sweep it is a failure "
     "under `--backend nccl`, if NCCL ran on no node.",
+    seen_by=("all_reduce",),
 )
 NCCL_NOT_RUN = Cause(
     COLLECTIVE_SKIPPED,

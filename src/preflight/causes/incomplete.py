@@ -80,6 +80,16 @@ PORT_RANGE_UNTESTED = _untested(
     Fix("Run again when the node is less busy, or raise ulimit -n."),
     "in",
 )
+NO_PEER = _untested(
+    "This node was checked with no other node, so its links were not tested.",
+    Fix("Sweep it together with two or more healthy nodes."),
+    "in",
+)
+NO_USUAL_SPEED = _untested(
+    "Only two nodes were measured, so nothing shows whether their speed is the usual one.",
+    Fix("Add a third node, or give --min-bandwidth, or a sweep of the whole cluster as --previous."),
+    "in",
+)
 SLOW_BEHIND_UPLINK = _untested(
     "{This node was|These nodes were} slow, perhaps only because of an uplink.",
     Fix("The sweep could not measure {it|each} alone with a sound node of its own rack. Sweep one rack at a time."),

@@ -142,6 +142,7 @@ RENDEZVOUS_HOSTNAME = Code(
     meaning="torchrun's c10d rendezvous depends on host names, and those of these nodes do not serve.",
     between_nodes=True,
     confirm_with="--rendezvous c10d",
+    seen_by=("c10d",),
 )
 OWN_NAME_UNRESOLVED = Cause(
     RENDEZVOUS_HOSTNAME,
@@ -187,6 +188,7 @@ RENDEZVOUS_FILE = Code(
     meaning="The ranks cannot meet through the `file://` init file.",
     between_nodes=True,
     confirm_with="--init-file INIT_FILE",
+    seen_by=("init file",),
 )
 FILE_STALE = Cause(
     RENDEZVOUS_FILE,

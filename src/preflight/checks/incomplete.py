@@ -18,7 +18,10 @@ def gap_faults(view: ClusterView) -> Iterator[Fault]:
 
 
 def unprobed_faults(view: ClusterView) -> Iterator[Fault]:
-    """Report the addresses that NCCL would advertise and that no probe tried."""
+    """Report the links that no probe tried. One node is enough for a job, but a sweep is about its links."""
+    observations = view.observations
+    if observations.options.sweep and len(view.jobs) == 1 and not observations.lost and not observations.interrupted:
+        yield Fault(cause=incomplete.NO_PEER, severity="warn", nodes=dict.fromkeys(view.jobs, ""))
     for node, job in view.jobs.items() if view.topology.probes and not view.observations.interrupted else ():
         if missed := [endpoint for endpoint in job.needed if endpoint not in view.needed]:
             yield Fault(

@@ -62,8 +62,9 @@ def flattened(snapshot: Snapshot, wanted: Collection[str]) -> Counts:
 
 @dataclass(frozen=True, slots=True)
 class EarlierSweep:
-    """The counters that an earlier sweep saved."""
+    """The counters and speeds that an earlier sweep saved."""
 
     time: float
     boot_ids: dict[str, str]
     counts: dict[str, Counts]
+    usual_gbps: dict[tuple[str, str], float]  # on the network of each node and interface

@@ -44,7 +44,12 @@ class Speeds:
     """Other traffic only ever slows a transfer. So a fast one clears its path, and a slow one may be crowding."""
 
     def __init__(
-        self, network: Network, transfers: Iterable[Transfer], floor: float | None, nominal: Mapping[str, int]
+        self,
+        network: Network,
+        transfers: Iterable[Transfer],
+        floor: float | None,
+        nominal: Mapping[str, int],
+        earlier_gbps: float = 0.0,
     ) -> None:
         self.network, self.floor = network, floor or 0.0
         self.results: dict[Pair, list[Throughput]] = {}
@@ -62,8 +67,21 @@ class Speeds:
         self.best = {node: max(result.gbps for result in by_node[node]) for node in self.nodes}
         # Medians over nodes and not over pairs: among few nodes, one bad node is in most of the pairs.
         self.usual_gbps = _usual_speed(self.best, nominal)
+        self.earlier_gbps = earlier_gbps  # the usual speed of the last sweep
         least_losses = [min(result.retransmit_ratio for result in own) for own in by_node.values()]
         self.usual_retransmit_ratio = statistics.median(least_losses or [0.0])
+
+    @property
+    def is_one_pair(self) -> bool:
+        """Of two nodes, a slow one is in every transfer, and so sets the usual speed."""
+        return len(self.nodes) < 3
+
+    @property
+    def slower_than_before(self) -> list[Pair]:
+        """The pairs that show that the usual speed itself has fallen since the last sweep."""
+        limit = SLOW_SHARE * self.earlier_gbps
+        slow = [p for p in self.results if self.always(lambda result: result.gbps < limit and not result.cpu_bound, p)]
+        return slow if len(slow) == len(self.results) else []
 
     def is_slow(self, result: Throughput) -> bool:
         """A transfer that was limited by the CPU says nothing against the link."""
@@ -164,4 +182,8 @@ def speeds_of(network: Network, observations: Observations) -> Speeds:
         for n, e in network.members.items()
         if n in observations.nodes
     }
-    return Speeds(network, alive, observations.options.min_bandwidth, nominal)
+    earlier = observations.earlier_sweep.usual_gbps if observations.earlier_sweep else {}
+    earlier_gbps = min(
+        (earlier[key] for e in network.members.values() if (key := (e.node, e.interface)) in earlier), default=0.0
+    )
+    return Speeds(network, alive, observations.options.min_bandwidth, nominal, earlier_gbps)

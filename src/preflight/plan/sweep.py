@@ -61,9 +61,8 @@ def cost_note(rounds: list[Round], networks: Iterable[Network], options: Options
     most = len(rounds) + sum(2 * MIXING_ROUNDS + most_alone(len(network.members)) for network in networks)
     usual, longest = (math.ceil(number * options.transfer_seconds) for number in (len(rounds), most))
     return (
-        f"Throughput takes about {usual} s, and up to {longest} s if links must be measured again. "
-        f"A node sends at most {options.transfer_gigabytes:g} GB in a round, "
-        f"{most * options.transfer_gigabytes:g} GB in all."
+        f"Measuring throughput loads the links for about {usual} s, or up to {longest} s if some must be measured "
+        f"again. Each transfer stops after {options.transfer_seconds:g} s or {options.transfer_gigabytes:g} GB."
     )
 
 

@@ -65,17 +65,30 @@ def _wrapped(line: str) -> str:
 
 
 def _conclusion(changes: Changes) -> str:
-    tallies = [
-        count(len(items), noun)
-        for noun, items in (
-            ("new finding", changes.new),
-            ("fixed finding", changes.mended),
-            ("slower link", changes.slowed),
-            ("rising counter", changes.counters),
+    """Say first why things are worse, if they are, and only then what else changed."""
+    alarms = [finding for finding in changes.new if finding.severity != "info"]
+    reasons = [
+        f"{count(len(items), noun)} {one if len(items) == 1 else many}"
+        for items, noun, one, many in (
+            (alarms, "finding", "is new", "are new"),
+            (changes.slowed, "link", "is slower than before", "are slower than before"),
+            (changes.counters, "error counter", "rose", "rose"),
         )
         if items
     ]
-    verdicts = f"The verdict is still {changes.new_verdict}."
-    if changes.old_verdict != changes.new_verdict:
-        verdicts = f"The verdict went from {changes.old_verdict} to {changes.new_verdict}."
-    return f"{'WORSE' if changes.worse else 'NOT WORSE'}: {', '.join(tallies) or 'no new findings'}.\n{verdicts}"
+    verdict = f"the verdict went from {changes.old_verdict} to {changes.new_verdict}"
+    if not changes.worse:
+        lines = ["NOT WORSE: no warning or failure is new, and no link is slower."]
+    else:
+        lines = [f"WORSE: {', and '.join(reasons) or verdict}."]
+    if changes.mended:
+        lines.append(f"{count(len(changes.mended), 'finding')} {'is' if len(changes.mended) == 1 else 'are'} fixed.")
+    if changes.unchecked:
+        lines.append(f"The new run could not have seen {count(len(changes.unchecked), 'earlier finding')}.")
+    if changes.worse and not alarms and changes.new_verdict == "pass":
+        lines.append("The new run passed by itself: only the comparison shows this.")
+    elif changes.old_verdict == changes.new_verdict:
+        lines.append(f"The verdict is still {changes.new_verdict}.")
+    elif reasons or not changes.worse:
+        lines.append(f"{verdict.capitalize()}.")
+    return "\n".join(row.plain for line in lines for row in wrapped(line, WIDTH, rest=""))

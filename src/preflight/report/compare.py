@@ -6,17 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from preflight.model.report import SEVERITY_ORDER, Finding, Node, Report, Transfer, Verdict, best_transfers
+from preflight.model.report import SEVERITY_ORDER, Finding, Report, Transfer, Verdict, best_transfers
+from preflight.report.coverage import Coverage
 from preflight.report.drift import CounterRise, Drift, counter_rises, drift
-from preflight.report.outcome import columns_of
 
 # Short TCP measurements on a cluster in use wander, so a link has slowed only below this share of its old rate.
 SLOWED_BELOW = 0.7
 
 _WHOLE_RUN = ""  # stands in for the node of a finding that names none
-
-# In the other columns, one fault hides those behind it.
-_INDEPENDENT_COLUMNS = ("host", "gpu", "rdma")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +58,10 @@ class Changes:
 
 
 def compare(old: Report, new: Report) -> Changes:
-    before, after = _gravities(old), _gravities(new)
-    appeared = {key for key, gravity in after.items() if gravity > before.get(key, -1)}
+    before, after = _severities(old), _severities(new)
+    appeared = {key for key, severity in after.items() if severity > before.get(key, -1)}
     vanished = before.keys() - after.keys()
-    coverage = _Coverage(old, new)
+    coverage = Coverage(old, new)
     mended = {
         (finding.code, name)
         for finding in old.findings
@@ -99,7 +96,7 @@ def _places(finding: Finding) -> list[str]:
     return finding.nodes or [_WHOLE_RUN]
 
 
-def _gravities(report: Report) -> dict[tuple[str, str], int]:
+def _severities(report: Report) -> dict[tuple[str, str], int]:
     """Return the worst severity of each code on each node."""
     worst: dict[tuple[str, str], int] = {}
     for finding in report.findings:
@@ -114,74 +111,6 @@ def _narrowed(report: Report, keys: set[tuple[str, str]]) -> list[Finding]:
         for finding in report.findings
         if (names := [name for name in _places(finding) if (finding.code, name) in keys])
     ]
-
-
-class _Coverage:
-    """What the new run looked at."""
-
-    def __init__(self, old: Report, new: Report) -> None:
-        self._interrupted = new.interrupted
-        self._nodes = {node.name: node for node in new.nodes if node.status != "skipped"}
-        self._blamed = {name for finding in new.findings if finding.severity == "fail" for name in finding.nodes}
-        self._old_links, self._new_links = (
-            {frozenset((t.source, t.target)) for network in report.networks for t in network.transfers}
-            for report in (old, new)
-        )
-        self._measured = {name for link in self._new_links for name in link}
-        self._is_sweep = new.command == "sweep"
-        self._asked_as_before = {
-            "framework": set(new.frameworks).issuperset(old.frameworks),
-            "job": set(new.required).issuperset(old.required),
-        }
-        self._rdma_unprobed = {pair.source for pair in old.rdma_pairs} - {pair.source for pair in new.rdma_pairs}
-        # A pass with Gloo does not clear a failure with NCCL.
-        needs_nccl = any(c.backend == "nccl" and c.status != "pass" for c in old.collectives)
-        self._reduced = {
-            name
-            for collective in new.collectives
-            if collective.status == "pass" and (collective.backend == "nccl" or not needs_nccl)
-            if len(collective.nodes) > 1 or len(new.nodes) == 1
-            for name in collective.nodes
-        }
-
-    def would_show(self, finding: Finding, name: str) -> bool:
-        """Tell whether the new run would have reported `finding` on this node, were it still so."""
-        if self._interrupted:
-            return False
-        if finding.code == "run.interrupted":
-            return True
-        if name == _WHOLE_RUN:
-            return any(self._looked_for(finding, node) for node in self._nodes.values())
-        return name in self._nodes and self._looked_for(finding, self._nodes[name])
-
-    def _looked_for(self, finding: Finding, node: Node) -> bool:
-        family = finding.code.partition(".")[0]
-        if finding.code in ("link.slow", "link.loss"):
-            ends = frozenset(finding.nodes)
-            return ends in self._new_links if ends in self._old_links else node.name in self._measured
-        if finding.code == "link.uplink":
-            return node.name in self._measured
-        if finding.code in ("link.flapping", "rdma.errors"):
-            return bool(node.counters)
-        if finding.code in ("gpu.slow", "gpu.wrong-result"):
-            return self._is_sweep and node.name in self._reduced
-        if finding.code in ("rdma.path", "rdma.gid", "rdma.memory") and node.name in self._rdma_unprobed:
-            return False
-        if not self._asked_as_before.get(family, True):
-            return False
-        if family == "collective":
-            return node.name in self._reduced
-        if family in ("torch", "versions") and not node.versions.get("torch"):
-            return False
-        # For a code of a later release, only a node that went through every check will do.
-        columns = columns_of(finding) or tuple(node.checks)
-        return bool(columns) and all(self._ran_through(node, column) for column in columns)
-
-    def _ran_through(self, node: Node, column: str) -> bool:
-        check = node.checks.get(column)
-        if check is None or check.status == "skipped":
-            return False
-        return check.status != "fail" or column in _INDEPENDENT_COLUMNS or node.name not in self._blamed
 
 
 def _version_changes(old: Report, new: Report) -> list[VersionChange]:

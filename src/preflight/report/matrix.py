@@ -31,7 +31,7 @@ class _Rows:
         self._tried, self._reached = Counter[str](), Counter[str]()
         self.failed_with: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # peers, by node and column
         for (source, target), probe in view.main.cells.items():
-            if source != target or len(view.jobs) == 1:
+            if source != target:
                 self._tried[source] += 1
                 self._reached[source] += probe.ok
                 if not probe.ok:
@@ -40,6 +40,8 @@ class _Rows:
         self._collectives = collective_checks(assessment)
 
     def _share(self, good: int, total: int) -> Check:
+        if len(self._case.jobs) == 1:
+            return Check("skipped", "no other node")
         return Check("pass" if good == total else "fail", f"{good}/{total}") if total else _NOT_REACHED
 
     def _inbound(self, node: str, job: NodeJob) -> Check:
@@ -47,7 +49,7 @@ class _Rows:
         view, good = self._case, dict[str, bool]()
         for endpoint in job.needed or filter(None, [view.main.members.get(node)]):
             for source, probe in view.topology.probes.get(endpoint, {}).items():
-                if source != node or len(view.jobs) == 1:
+                if source != node:
                     good[source] = good.get(source, True) and probe.ok
         self.failed_with[node, "in"] = {source for source, is_good in good.items() if not is_good}
         return self._share(sum(good.values()), len(good))

@@ -45,13 +45,15 @@ def _json_files(folders: Iterable[Path]) -> list[tuple[float, str]]:
 
 def last_whole_sweep(outputs: Iterable[str], name: str, hosts: Collection[str]) -> str | None:
     """Return the report of the sweep that started last, in the folders of these outputs."""
-    latest, found = -math.inf, None
+    best, found = (False, -math.inf), None
     for changed, path in _json_files({Path(output).parent for output in outputs}):
-        if changed < latest:  # a sweep starts before it is saved, so the older files need not be read
+        if (True, changed) < best:  # a sweep starts before it is saved, so the older files need not be read
             break
         with suppress(InputError):  # the folder may hold any other JSON
             saved = load_as(path, _Outline)
-            started = unix_time(saved.get("started", ""))
-            if started is not None and started > latest and _is_whole_sweep_of(saved, name, hosts):
-                latest, found = started, path
+            if (started := unix_time(saved.get("started", ""))) is None or not _is_whole_sweep_of(saved, name, hosts):
+                continue
+            # A sweep of a suspect and one peer must not become the measure of the next one.
+            if (rank := (len(saved["nodes"]) > 2, started)) > best:
+                best, found = rank, path
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 from collections.abc import Awaitable
 from dataclasses import replace
@@ -11,7 +12,7 @@ from preflight.model.activity import Activity
 from preflight.model.addresses import is_link_local, is_loopback
 from preflight.model.counters import EarlierSweep, Reading, Snapshot
 from preflight.model.job import NodeJob, jobs_of
-from preflight.model.report import unix_time
+from preflight.model.report import Report, unix_time
 from preflight.saved import load_report
 from preflight.survey.agent import Agent
 from preflight.survey.cluster import Cluster
@@ -50,9 +51,24 @@ async def read_activity(cluster: Cluster) -> None:
     cluster.record(nodes={node: replace(info, activity=found.get(node)) for node, info in infos.items()})
 
 
+def _usual_speeds(report: Report) -> dict[tuple[str, str], float]:
+    found: dict[tuple[str, str], float] = {}
+    for network in report.networks:
+        by_speed = sorted(network.transfers, key=lambda transfer: transfer.gbps)
+        if best := {node: transfer.gbps for transfer in by_speed for node in (transfer.source, transfer.target)}:
+            usual = statistics.median(best.values())
+            found |= {(node, member.interface): usual for node, member in network.members.items()}
+    return found
+
+
 def earlier_sweep(path: str) -> EarlierSweep | None:
     """Return the counters of a saved report, or None where it does not say when it was made."""
     report = load_report(path)
     if (started := unix_time(report.started)) is None:
         return None
-    return EarlierSweep(started, {n.name: n.boot_id for n in report.nodes}, {n.name: n.counters for n in report.nodes})
+    return EarlierSweep(
+        started,
+        {n.name: n.boot_id for n in report.nodes},
+        {n.name: n.counters for n in report.nodes},
+        _usual_speeds(report),
+    )

@@ -52,7 +52,7 @@ class _Scanner:
     def __init__(self, cluster: Cluster, listening: Mapping[Endpoint, int], budget: plan.Budget) -> None:
         self._cluster, self._listening, self._budget = cluster, listening, budget
         self._timeout = cluster.options.probe_timeout
-        self._short_timeout = self._timeout / 4  # enough for a port that is tried again, or only marks an edge
+        self._short_timeout = self._timeout / 4  # enough for a port that is tried again if it fails
         self.scans: list[PortScan] = []
         self._of_target: defaultdict[Endpoint, list[PortScan]] = defaultdict(list)  # the next node in the list first
 
@@ -181,7 +181,8 @@ class _Scanner:
         """Find the ends of each closed part, as exactly as the connections that are left allow."""
         scans = _worst_few(self._partly_closed(), most=1)
         for _ in range(_MAX_NARROWINGS):
-            await self._ask((_Question(s, plan.around_edges(s, self._left(s))) for s in scans), self._short_timeout)
+            questions = (_Question(scan, plan.around_edges(scan, self._left(scan))) for scan in scans)
+            await self._ask(questions, self._short_timeout / 2)  # a late answer only moves an edge
 
     async def ask_witnesses(self) -> None:
         """Try the same from other nodes, which tells a rule on the listening node from one on the connecting node."""

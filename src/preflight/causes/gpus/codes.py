@@ -30,6 +30,7 @@ GPU_WRONG_RESULT = Code(
     title="A GPU computes a wrong result",
     column="gpu",
     meaning="In a sweep, a GPU multiplied two test matrices and got the wrong result.",
+    seen_by=("gpu load",),
 )
 GPU_DUPLICATE = Code("gpu.duplicate", title="Two ranks would share a GPU", column="gpu", eludes_probes=True)
 GPU_PCI_PATH = Code(
@@ -46,6 +47,7 @@ GPU_COUNT = Code(
     eludes_probes=True,
     meaning="The job would see no GPU on this node, or fewer than `--gpus` asks for. Without `--gpus`, it would "
     "see fewer than on most nodes. Any other difference in the number of GPUs is a warning.",
+    seen_by=("comparison",),
 )
 GPU_MEMORY = Code("gpu.memory", title="Too little free GPU memory", column="gpu", eludes_probes=True)
 GPU_P2P = Code(
@@ -55,6 +57,7 @@ GPU_P2P = Code(
     eludes_probes=True,
     vague_in_logs=True,
     meaning="Direct transfers between GPUs fail. If NCCL only could not verify them, this is a warning.",
+    seen_by=("all_reduce",),
 )
 GPU_BUSY = Code(
     "gpu.busy",
@@ -70,4 +73,5 @@ GPU_SLOW = Code(
     column="gpu",
     meaning="In a sweep, a GPU or the all_reduce within a node was much slower than on others of the same model, each "
     "time it was measured. This is a warning.",
+    seen_by=("gpu load", "comparison"),
 )

@@ -14,6 +14,7 @@ FRAMEWORK_ADDRESS = Code(
     column="host",
     meaning="vLLM, SGLang, Ray, DeepSpeed or accelerate takes an [address](frameworks.md#addresses) that does not "
     "work between the nodes.",
+    seen_by=("frameworks",),
 )
 SERVER_ADDRESS = Cause(
     FRAMEWORK_ADDRESS,
@@ -86,6 +87,7 @@ FRAMEWORK_PORT = Code(
     column="host",
     meaning="Another process holds a [port](frameworks.md#ports) that a framework needs. This is a warning where the "
     "framework can start without that port.",
+    seen_by=("frameworks",),
 )
 PORT_TAKEN = Cause(
     FRAMEWORK_PORT,

@@ -10,6 +10,7 @@ TORCH_MISSING = Code(
     column="host",
     meaning="The job's interpreter cannot import torch, or its torch lacks the backend. If no node has torch, this is "
     "reported only under `--backend nccl` or `--backend gloo`.",
+    seen_by=("torch",),
 )
 NO_TORCH = Cause(
     TORCH_MISSING,
@@ -37,6 +38,7 @@ JOB_MISSING = Code(
     column="host",
     meaning="A node lacks a file, a module or a program that the job needs. `--require-path` and `--require-import` "
     "check for them.",
+    seen_by=("required",),
 )
 NO_FILE_OR_MODULE = Cause(
     JOB_MISSING,
@@ -63,6 +65,7 @@ VERSIONS_MISMATCH = Code(
     meaning="The nodes have different releases of NCCL, torch, CUDA, ROCm or the driver, or a library does not match "
     "the rest. This is a warning where the job can start anyway.",
     between_nodes=True,
+    seen_by=("torch", "comparison"),
 )
 NCCL_DIFFERS = Cause(
     VERSIONS_MISMATCH,
@@ -127,6 +130,7 @@ VERSIONS_KNOWN_BUG = Code(
     eludes_probes=True,
     meaning="The log matches a known bug in this release of NCCL or torch.",
     between_nodes=True,
+    seen_by=("torch",),
 )
 RTX_50_KERNELS = Cause(
     VERSIONS_KNOWN_BUG,

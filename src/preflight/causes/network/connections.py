@@ -197,6 +197,7 @@ LINK_MTU = Code(
     meaning="Something on the path has a smaller MTU than the nodes. If MTUs differ within a subnet and the packets "
     "still pass, this is a warning.",
     between_nodes=True,
+    seen_by=("comparison",),
 )
 _RAISE_MTU = "Raise the MTU of the switch port. Or lower it on all nodes of this network, which costs some throughput."
 _MTU_AT: dict[Place, Fix] = {

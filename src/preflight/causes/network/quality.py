@@ -15,6 +15,7 @@ LINK_FLAPPING = Code(
     column="in",
     meaning="A link went down or came up during a sweep, or since the previous one. This is a warning, or a failure "
     "if the node's probes also failed.",
+    seen_by=("counters",),
 )
 FLAPPING = Cause(
     LINK_FLAPPING,
@@ -45,6 +46,7 @@ SLOW_LINK = Cause(
     job_error=_SLOWEST_LINK,
     drains=True,
     hides=("link.loss",),
+    seen_by=("throughput",),
 )
 BELOW_MIN_BANDWIDTH = Cause(
     LINK_SLOW,
@@ -54,12 +56,24 @@ BELOW_MIN_BANDWIDTH = Cause(
     job_error=_SLOWEST_LINK,
     drains=True,
     hides=("link.loss",),
+    seen_by=("throughput",),
+)
+SLOWER_THAN_BEFORE = Cause(
+    LINK_SLOW,
+    "All traffic between these nodes is much slower than in the earlier sweep.",
+    action="retry",
+    fix=Fix(
+        "Look for other traffic, and for a change to the switches or drivers. Of two nodes either may be at fault."
+    ),
+    job_error=_SLOWEST_LINK,
+    seen_by=("throughput",),
 )
 CPU_BOUND = Cause(
     LINK_SLOW,
     f"{_TRAFFIC} measured below --min-bandwidth {{floor}}. It was limited by the CPU, so the link may be faster.",
     action="retry",
     fix=Fix("Raise --streams, or measure on idle nodes."),
+    seen_by=("throughput",),
 )
 SLOW_RDMA_PORT = Cause(
     LINK_SLOW,
@@ -70,6 +84,7 @@ SLOW_RDMA_PORT = Cause(
     drains=True,
     hides=("link.loss",),
     column="rdma",
+    seen_by=("rdma throughput",),
 )
 
 LINK_LOSS = Code(
@@ -86,6 +101,7 @@ RETRANSMITS = Cause(
     fix=_CHECK_THE_LINK,
     job_error=_SLOWEST_LINK,
     drains=True,
+    seen_by=("retransmissions",),
 )
 INTERFACE_ERRORS = Cause(
     LINK_LOSS,
@@ -94,6 +110,7 @@ INTERFACE_ERRORS = Cause(
     fix=_RESEAT,
     job_error="No error: lost packets slow every collective",
     drains=True,
+    seen_by=("counters",),
 )
 
 LINK_UPLINK = Code(
@@ -102,6 +119,7 @@ LINK_UPLINK = Code(
     column=None,
     meaning="In a sweep, traffic is slow between groups of nodes, such as racks. No node is at fault. This is a "
     "warning, or a failure if the speed is below `--min-bandwidth`.",
+    seen_by=("uplink",),
 )
 SLOW_UPLINK = Cause(
     LINK_UPLINK,

@@ -14,6 +14,7 @@ RDMA_MISMATCH = Code(
     meaning="The nodes choose transports that cannot talk to each other, such as InfiniBand on some and TCP sockets on "
     "others. With `NCCL_DEBUG=INFO`, they print different `Using network` lines.",
     between_nodes=True,
+    seen_by=("comparison",),
 )
 RDMA_PORT_DOWN = Code(
     "rdma.port-down",
@@ -33,6 +34,7 @@ RDMA_GID = Code(
     meaning="On a RoCE port, NCCL chooses a GID that cannot reach its peers. One that works now but cannot cross a "
     "router is a warning.",
     between_nodes=True,
+    seen_by=("rdma peers",),
 )
 RDMA_PATH = Code(
     "rdma.path",
@@ -43,9 +45,15 @@ RDMA_PATH = Code(
     meaning="An [RDMA write](rdma.md#what-the-failures-mean) gets no answer or delivers the wrong bytes, or a "
     "collective passes only over TCP. A failure on a path that the job does not need is information.",
     between_nodes=True,
+    seen_by=("rdma peers",),
 )
 RDMA_MEMORY = Code(
-    "rdma.memory", title="Memory cannot be registered for RDMA", column="rdma", between_nodes=True, eludes_probes=True
+    "rdma.memory",
+    title="Memory cannot be registered for RDMA",
+    column="rdma",
+    between_nodes=True,
+    eludes_probes=True,
+    seen_by=("rdma peers",),
 )
 RDMA_GPUDIRECT = Code(
     "rdma.gpudirect",
@@ -62,6 +70,7 @@ RDMA_ERRORS = Code(
     column="rdma",
     meaning="An RDMA port's [error counters](sweep.md#flaps-and-errors) rose during a sweep, or since the "
     "previous one. This is a warning.",
+    seen_by=("counters",),
 )
 RDMA_UNUSED = Code(
     "rdma.unused",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from preflight.causes import Cause
-from preflight.causes.incomplete import SLOW_BEHIND_UPLINK
+from preflight.causes.incomplete import NO_USUAL_SPEED, SLOW_BEHIND_UPLINK
 from preflight.causes.network import quality
 from preflight.checks.evidence import shorten
 from preflight.checks.fault import Fault
@@ -130,7 +130,25 @@ def _uplink_faults(speeds: Speeds) -> Iterator[Fault]:
     )
 
 
+def _faults_of_the_usual_speed(speeds: Speeds) -> Iterator[Fault]:
+    """Where all links are slow no node stands out, and only an earlier sweep or --min-bandwidth shows it."""
+    if cells := speeds.slower_than_before:
+        yield Fault(
+            cause=quality.SLOWER_THAN_BEFORE,
+            severity="warn",
+            nodes=dict.fromkeys(speeds.nodes, ""),
+            evidence=[
+                f"in the earlier sweep the usual speed was {rate(speeds.earlier_gbps)}",
+                *_measurements(speeds, cells),
+            ],
+        )
+    elif speeds.is_one_pair and speeds.nodes and not (speeds.floor or speeds.earlier_gbps):
+        measured = {node: f"{rate(speeds.best[node])} on {speeds.network.name}" for node in speeds.nodes}
+        yield Fault(cause=NO_USUAL_SPEED, severity="info", nodes=measured)
+
+
 def throughput_faults(view: ClusterView) -> Iterator[Fault]:
     for speeds in view.speeds:
         yield from _node_faults(speeds)
         yield from _uplink_faults(speeds)
+        yield from _faults_of_the_usual_speed(speeds)
