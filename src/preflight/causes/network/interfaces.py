@@ -90,7 +90,7 @@ GLOO_NO_INTERFACE = Cause(
     "GLOO_SOCKET_IFNAME names an interface that is not there. Gloo takes no prefix, ^ or =.",
     action="configure",
     fix=_NAME_FOR_GLOO,
-    job_error="Unable to find address for: the interface's name",
+    job_error="Unable to find address for: {interface}",
 )
 GLOO_WRONG_INTERFACE = Cause(
     GLOO_IFNAME,

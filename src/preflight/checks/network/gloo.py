@@ -39,7 +39,7 @@ def _faults(view: ClusterView, explained: Collection[str]) -> Iterator[Fault]:
     for node, job in view.jobs.items():
         if job.gloo.unknown:
             detail = f"{job.cite(GLOO_IFNAME)}: there is no {job.gloo.unknown[0]!r}"
-            yield _fault(interfaces.GLOO_NO_INTERFACE, job, detail)
+            yield replace(_fault(interfaces.GLOO_NO_INTERFACE, job, detail), values={"interface": job.gloo.unknown[0]})
         elif several_nodes and job.info.names:
             failures = [
                 (s, e, probe) for e in job.gloo_endpoints for s, probe in view.topology.failures(e, reachers).items()
