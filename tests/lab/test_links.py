@@ -47,6 +47,14 @@ def test_where_most_nodes_have_no_link_they_are_named_and_not_drained(lab):
     assert (outcome.alarms, drained(outcome)) == ([("link.blocked", "n2 n3")], [])
 
 
+def test_a_pulled_cable_is_no_firewall_where_other_faults_keep_the_job_on_its_network(lab):
+    unplug(with_fabric(lab, 4), "n3", "ib0")
+    lab.sh("ip route add blackhole 10.20.0.1/32", "n2")
+    findings = lab.preflight(*QUICK).report["findings"]
+    assert [(f["nodes"], "no link" in f["summary"]) for f in findings if f["severity"] == "fail"] == [(["n3"], True)]
+    assert [f["nodes"] for f in findings if f["code"] == "link.route"] == [["n2"]]
+
+
 def test_a_switch_port_that_passes_nothing_drains_its_node(lab):
     with_fabric(lab, 3).sh(f"ip link set {lab.port('n3', 'ib0')} nomaster")
     outcome = lab.preflight(*QUICK)

@@ -45,7 +45,8 @@ def test_advice_comes_from_findings(trials):
         fixes = " ".join(finding.fix for finding in findings)
         assert all(name in fixes for name in {*advice.env, *advice.unset} - ALWAYS_RECOMMENDED), f"seed {seed}"
         assert set(advice.exclude) <= {node for finding in findings for node in finding.nodes}, f"seed {seed}"
-        assert good_nodes(report) == {node.name for node in report.nodes} - set(advice.exclude), f"seed {seed}"
+        unfit = {*advice.exclude, *nodes_to_drain(report)}
+        assert good_nodes(report) == {node.name for node in report.nodes} - unfit, f"seed {seed}"
         failures = [finding for finding in findings if finding.severity == "fail"]
         assert fixes_everything(report) == all(finding.mended for finding in failures), f"seed {seed}"
 

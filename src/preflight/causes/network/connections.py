@@ -10,7 +10,7 @@ _CONNECTIONS = "Connections {direction} {this node|these nodes}"
 _SECURITY_GROUP = Fix("Do the same in any security group or network ACL between the nodes.")
 _FIREWALL_AT: dict[Place, Fix] = {
     "host": _SECURITY_GROUP,
-    "docker": Fix(f"Change the firewall on the container's host. {_SECURITY_GROUP.text}"),
+    "docker": Fix(f"If the container may not change the firewall, do it on its host. {_SECURITY_GROUP.text}"),
     "pod": Fix(
         "Add this NetworkPolicy to the job's manifest, with a label of its pods in place of job-name: JOB. If a "
         "policy limits egress, list the same pods under egress too. With hostNetwork, the machine's own firewall "

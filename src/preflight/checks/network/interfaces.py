@@ -162,8 +162,10 @@ def _as_information(fault: Fault, network: Network) -> Fault:
 def _unused_networks(view: ClusterView, blamed: set[str]) -> Iterator[Fault]:
     on_main = set(view.main.members.values())
     for network in view.topology.networks:
-        if network.is_alive and not any(e in view.needed or e in on_main for e in network.members.values()):
-            faults = [*link_faults(view, network), *duplicate_faults(view, network, blamed)]
+        sound = (endpoint for node, endpoint in network.members.items() if node not in blamed)
+        if network.is_alive and not any(e in view.needed or e in on_main for e in sound):
+            faults = [*_own_faults(view, network), *duplicate_faults(view, network, blamed)]
+            faults = [fault for fault in faults if not blamed.issuperset(fault.nodes)]
             explained = blamed | _named(faults)
             faults += path_faults(view, network, explained, set(network.members.values()))
             yield from (_as_information(fault, network) for fault in faults)

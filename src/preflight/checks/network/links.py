@@ -38,7 +38,10 @@ def _fault(info: NodeInfo, interface: str, evidence: list[str]) -> Fault:
 def link_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
     """Report the nodes that belong on a network and have no link to it, while others have one."""
     dead = dead_endpoints(view)
-    up = {node: endpoint for node, endpoint in network.members.items() if endpoint not in dead}
+    live = [endpoint for endpoint in network.members.values() if endpoint not in dead]
+    # The best network holds a node that is not on it by another of its interfaces.
+    homes = Counter(view.topology.network_of[endpoint] for endpoint in live).most_common(1)
+    up = {e.node: e for e in live for home, _ in homes if view.topology.network_of[e] is home}
     subnets = {subnet_of(e) for e in up.values() if not is_link_local(e.ip) and not is_loopback(e.ip)}
     if not subnets or len(up) == len(view.jobs):
         return
@@ -53,7 +56,7 @@ def link_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
         # DHCP and NetworkManager take the address away with the carrier. Then only the name is left to go by.
         elif link.is_wired and link.state in ("down", "lowerlayerdown") and network.is_alive:
             has_address = any(a.interface == usual_name and not is_link_local(a.ip) for a in addresses)
-            if not has_address or node in network.members:
+            if not has_address or node in homes[0][0].members:
                 by_name[node] = usual_name
     # Where most nodes have no link, a switch is off, or they were never cabled to it.
     are_few = len(by_address) + len(by_name) <= len(up)
