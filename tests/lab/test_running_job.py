@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -34,6 +35,17 @@ class Running:
     def preflight(self):
         return psutil.Process(self._process.pid).children()[0]
 
+    @contextmanager
+    def suspended(self):
+        processes = [self.preflight, *self.preflight.children()]
+        for process in processes:
+            process.suspend()
+        try:
+            yield
+        finally:
+            for process in [*processes, psutil.Process(self._process.pid)]:  # nsenter stops when its child does
+                process.resume()
+
     def until(self, text, count=1):
         assert wait_until(lambda: self.output.count(text) >= count, 60), self.output
         return self
@@ -58,17 +70,13 @@ def keeper(lab, node):
 
 @pytest.mark.parametrize("transport", ["paramiko", "openssh"])
 def test_the_job_goes_on_when_sshd_drops_a_silent_login_node(lab, transport):
-    lab.cluster(2, sshd="ClientAliveInterval 2\nClientAliveCountMax 1").start()
+    lab.cluster(2, sshd="ClientAliveInterval 1\nClientAliveCountMax 4").start()
     script = f"{UNTIL_TOLD}; seq 1000000; touch done$PET_NODE_RANK"  # more than fits while the login node listens
     job = Running(lab, script, "--transport", transport, "--node-timeout", "2").started()
-    frozen = [job.preflight, *job.preflight.children()]
-    for process in frozen:
-        process.suspend()
-    assert wait_until(lambda: all("Timeout" in (lab.folder / node / "sshd.log").read_text() for node in lab.nodes))
-    (lab.folder / "go").touch()
-    assert wait_until(lambda: len(list(lab.folder.glob("done?"))) == 2)
-    for process in frozen:
-        process.resume()
+    with job.suspended():
+        assert wait_until(lambda: all("Timeout" in (lab.folder / n / "sshd.log").read_text() for n in lab.nodes))
+        (lab.folder / "go").touch()
+        assert wait_until(lambda: len(list(lab.folder.glob("done?"))) == 2)
     assert job.status() == 0, job.output[-2000:]
     assert re.findall(r"^n2: (\d+)$", job.output, re.MULTILINE) == list(map(str, range(1, 1000001)))
     assert not lab.leftovers()
