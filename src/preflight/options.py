@@ -111,6 +111,7 @@ class Options:
     # Taken from the job's torchrun command, by node:
     local_addr: Mapping[str, str] = field(default_factory=dict)
     is_host: Mapping[str, bool] = field(default_factory=dict)
+    nproc_per_node: int | None = None  # the same on all
 
     def __post_init__(self) -> None:
         for name, kind in _field_types().items():

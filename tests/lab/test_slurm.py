@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -101,3 +102,34 @@ def test_the_agent_sees_every_gpu_of_the_job_however_they_are_bound_to_tasks(lab
         assert "ssh.unreachable" not in dict(outcome.alarms), (request, outcome.report["findings"])
         given = [(lab.folder / f"{node}.gpus").read_text().strip() for node in lab.nodes]
         assert given == [expected, expected], request
+
+
+def _environments(output):
+    """Slurm's variables on each node, less those that differ between any two steps."""
+    lines = (line.rpartition(": ")[2] for line in output.splitlines())
+    found = re.findall(r"^(n\d) (SLURM\w+)=(.*)", "\n".join(lines), re.MULTILINE)
+    return {(node, name): value for node, name, value in found if not re.search("PID|PORT|STEP_?ID", name)}
+
+
+def test_the_job_sees_one_step_and_can_save_when_preflight_is_killed(slurm):
+    show = ["sh", "-c", 'env | sed "s/^/$(hostname) /"']
+    both = f"srun --ntasks-per-node=1 {shlex.join(show)} > plain; {shlex.join([*QUICK, '--', *show])} > ours"
+    assert slurm.run(["salloc", "-N3", "sh", "-c", both]).status == 0
+    plain, ours = (_environments((slurm.folder / name).read_text()) for name in ("plain", "ours"))
+    assert plain["n3", "SLURM_PROCID"] == "2"
+    assert {key: ours.get(key) for key in plain} == plain
+
+    job = slurm.run(["salloc", "-N3", "--no-shell"]).stderr.split("allocation ")[-1].split()[0]
+    handlers = "trap 'touch warned$SLURM_PROCID' USR1; trap 'sleep 3; echo saving; touch saved$SLURM_PROCID; exit' TERM"
+    script = f"{handlers}; touch running$SLURM_PROCID; while :; do sleep 0.1; done"
+    process = slurm.popen([*QUICK, "--", "sh", "-c", script], env={"SLURM_JOB_ID": job, "SLURM_JOB_NODELIST": "n[1-3]"})
+
+    def on_all_nodes(name):
+        return wait_until(lambda: len(list(slurm.folder.glob(f"{name}[012]"))) == 3, 30)
+
+    assert on_all_nodes("running")
+    slurm.sh(f"scancel --signal=USR1 {job}")
+    assert on_all_nodes("warned")
+    psutil.Process(process.pid).children()[0].kill()
+    assert on_all_nodes("saved")
+    assert wait_until(lambda: not tasks(slurm), 20), tasks(slurm)

@@ -158,6 +158,7 @@ class Torchrun:
             master_addr=options.master_addr or self.master_addr,
             master_port=options.master_port or self.master_port,
             rendezvous="c10d" if self.backend == "c10d" else options.rendezvous,
+            nproc_per_node=self.nproc_per_node,
         )
 
     def require_count(self, count: int, source: str) -> None:

@@ -44,7 +44,6 @@ class _Connector:
     ) -> None:
         self._for_job = for_job
         self._options, self._srun, self._askpass, self._wrapper = options, srun, askpass, wrapper
-        self._has_ssh = bool(shutil.which("ssh"))
         self._logins: Logins | None = None
         self._reaper = Reaper()
         self._fanout = asyncio.Semaphore(options.fanout)
@@ -59,16 +58,12 @@ class _Connector:
     async def connect(self, host: Host) -> Pipe:
         """Return a pipe to a running agent. Raises NodeLost."""
         async with self._fanout:
-            if self._options.launcher or self._srun or self._is_local(host):
+            if self._options.launcher or self._srun or _is_local(host, self._options):
                 return await self._launch(host)
             try:
                 return await self._connect_by_ssh(host)
             except NodeLost as error:
                 raise LoginFailed(replace(error.loss, login=openssh.login_arguments(host, self._options))) from None
-
-    def _is_local(self, host: Host) -> bool:
-        needs_ssh = host.port or host.user or self._options.ssh_port or self._options.jump
-        return host.target in ("localhost", "127.0.0.1", "::1") and not needs_ssh
 
     async def _launch(self, host: Host) -> Pipe:
         if self._srun:
@@ -86,16 +81,8 @@ class _Connector:
             pipe.outlive_preflight(self._options.stop_timeout + _NOTICING_SECONDS)
         return pipe
 
-    def _read_settings(self, host: Host) -> SshSettings:
-        if self._has_ssh:
-            return openssh.effective_settings(host, self._options)
-
-        from preflight.transport.paramiko_login import settings_without_ssh
-
-        return settings_without_ssh(host, self._options)
-
     async def _connect_by_ssh(self, host: Host) -> Pipe:
-        settings = await in_thread(partial(self._read_settings, host))
+        settings = await in_thread(partial(openssh.effective_settings, host, self._options))
         first_server = settings.gateway or f"{settings.one('hostname')}:{settings.one('port')}"
         server = self._servers.setdefault(first_server, SshServer(is_gateway=bool(settings.gateway)))
         return await server.log_in(partial(self._log_in, host, settings))
@@ -109,7 +96,7 @@ class _Connector:
         from preflight.transport.paramiko_login import Login, Logins, NeedsOpenSsh
         from preflight.transport.paramiko_pipe import ParamikoPipe
 
-        can_hand_over = self._has_ssh and self._options.transport == "auto"
+        can_hand_over = self._options.transport == "auto"
         self._logins = self._logins or Logins(self._options, can_hand_over)
         try:
             return await ParamikoPipe.start(Login(self._logins, settings, password), remote)
@@ -121,7 +108,7 @@ class _Connector:
     async def _open_ssh(self, host: Host, settings: SshSettings, password: Offer | None) -> Pipe:
         remote = bootstrap.remote_command(self._options)
         # Only the system's ssh can pass a jump host, so it does that under every --transport.
-        needs_system_ssh = self._options.transport == "openssh" or (settings.gateway and self._has_ssh)
+        needs_system_ssh = self._options.transport == "openssh" or settings.gateway
         if not needs_system_ssh and (pipe := await self._open_with_paramiko(settings, password, remote)):
             return pipe
         command = openssh.command_line(host, self._options, settings, remote, bool(password))
@@ -167,13 +154,18 @@ def _make_room_for_files(nodes: int) -> list[str]:
     return ["/bin/sh", "-c", f'ulimit -Sn {soft} && exec "$@"', "sh"]
 
 
-def _require_programs(options: Options) -> None:
+def _is_local(host: Host, options: Options) -> bool:
+    needs_ssh = host.port or host.user or options.ssh_port or options.jump
+    return host.target in ("localhost", "127.0.0.1", "::1") and not needs_ssh
+
+
+def _require_programs(hosts: HostList, options: Options) -> None:
     if options.launcher:
         program = shlex.split(options.launcher)[0]
         if "{host}" not in program and not shutil.which(program):
             raise InputError(f"--launcher: no such command: {program}")
-    elif options.transport == "openssh" and not shutil.which("ssh"):
-        raise InputError("--transport openssh: there is no ssh on the PATH")
+    elif not (shutil.which("ssh") or _uses_srun(hosts, options) or all(_is_local(h, options) for h in hosts.hosts)):
+        raise InputError("there is no ssh on the PATH; install the OpenSSH client, or give --launcher")
 
 
 def _uses_srun(hosts: HostList, options: Options) -> bool:
@@ -184,7 +176,7 @@ def _uses_srun(hosts: HostList, options: Options) -> bool:
 @asynccontextmanager
 async def connector(hosts: HostList, options: Options, for_job: bool = False) -> AsyncIterator[Connect]:
     """Give the function that connects to a node. Its pipes must be closed before the block ends."""
-    _require_programs(options)
+    _require_programs(hosts, options)
     srun = await in_thread(partial(Srun, options.start_timeout)) if _uses_srun(hosts, options) else None
     wrapper = _make_room_for_files(len(hosts.hosts))
     async with AsyncExitStack() as stack:

@@ -12,7 +12,6 @@ from pathlib import Path
 import paramiko
 
 from preflight.causes import access
-from preflight.hosts import Host
 from preflight.model.observations import KnownHost, Loss
 from preflight.options import Options
 from preflight.text import count
@@ -42,21 +41,6 @@ _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 class NeedsOpenSsh(Exception):
     """The user's ssh can do something here that paramiko cannot. The message says what."""
-
-
-def settings_without_ssh(host: Host, options: Options) -> SshSettings:
-    """Read ~/.ssh/config with paramiko, for a machine that has no ssh to ask."""
-    path = Path("~/.ssh/config").expanduser()
-    found = (paramiko.SSHConfig.from_path(path) if path.is_file() else paramiko.SSHConfig()).lookup(host.target)
-    values = {keyword: [value] if isinstance(value, str) else list(value) for keyword, value in found.items()}
-    given = {"user": host.user or options.user, "port": host.port or options.ssh_port, "proxyjump": options.jump}
-    values.update({keyword: [str(value)] for keyword, value in given.items() if value})
-    values["identityfile"] = [*options.identity, *values.get("identityfile", [])] or [
-        f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ed25519")
-    ]
-    values.setdefault("userknownhostsfile", ["~/.ssh/known_hosts"])
-    values.setdefault("globalknownhostsfile", ["/etc/ssh/ssh_known_hosts"])
-    return SshSettings(values)
 
 
 class Logins:
@@ -108,8 +92,6 @@ class Login:
     def open(self, command: str) -> paramiko.Channel:
         """Log in and start a command. Raises NodeLost or NeedsOpenSsh."""
         settings = self._settings
-        if settings.gateway:
-            raise NeedsOpenSsh("a jump host or ProxyCommand")
         if any(map(settings.one, _ONLY_OPENSSH)) or any(map(settings.enabled, _ONLY_OPENSSH_WHEN_ON)):
             self._hand_over("a setting that paramiko lacks")
         if any(not name.startswith(("LANG", "LC_", "COLORTERM", "NO_COLOR")) for name in settings.all("sendenv")):

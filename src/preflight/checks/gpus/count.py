@@ -68,7 +68,12 @@ def _expected(observations: Observations, counts: dict[str, int]) -> tuple[int, 
     if observations.options.gpus:
         return observations.options.gpus, f"--gpus asks for {observations.options.gpus}"
     sides = split(counts)
-    if sides and sides.has_majority and (usual := counts[sides.usual[0]]):
+    usual = counts[sides.usual[0]] if sides and sides.has_majority else 0
+    # Without GPUs, or under Gloo, torchrun's processes need none.
+    ranks = observations.options.nproc_per_node if observations.options.backend != "gloo" else None
+    if ranks and ranks > usual and any(counts.values()):
+        return ranks, f"torchrun's --nproc-per-node is {ranks}; if the ranks share GPUs, give preflight --gpus N"
+    if sides and usual:
         return usual, f"{brief(sides.usual)}: {count(usual, 'GPU')}"
     return int(observations.options.backend == "nccl" or any(counts.values())), "NCCL needs a GPU on every node"
 
