@@ -75,3 +75,9 @@ def test_a_flap_on_an_unused_interface_does_not_hide_a_firewall():
     cluster.counters = rising("n3", "eth9", "carrier_changes", 2)
     cluster.firewall = lambda source, target, port: "dropped" if target == "n3" else None
     assert alarms(sweep(cluster, env={"NCCL_SOCKET_IFNAME": "eth0"})) == [("link.blocked", "n3")]
+
+
+def test_one_end_that_flaps_explains_the_failure_of_a_single_link():
+    cluster = Simulation(machines(4), counters=rising("n3", "eth0", "carrier_changes", 2))
+    cluster.firewall = lambda source, target, port: "dropped" if (source, target) == ("n1", "n3") else None
+    assert alarms(sweep(cluster)) == [("link.flapping", "n3")]

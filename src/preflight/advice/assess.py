@@ -141,8 +141,14 @@ def _without_symptoms(faults: list[Fault]) -> list[Fault]:
         as_grave = SEVERITY_ORDER[cause.severity] >= SEVERITY_ORDER[fault.severity]
         return as_grave and (not fault.excludes or (cause.excludes and node not in cause.spared))
 
+    def is_explained_by_one_end(fault: Fault) -> bool:
+        """The fault of one link names both its ends."""
+        ends = fault.nodes if len(fault.nodes) == 2 and CODES[fault.code].between_nodes and not fault.excludes else ()
+        at_ends = (cause for node in ends for cause in causes.get((fault.code, node), ()))
+        return any(cause.severity == "fail" and cause.code != fault.code for cause in at_ends)
+
     def is_symptom(fault: Fault) -> bool:
-        return all(
+        return is_explained_by_one_end(fault) or all(
             any(
                 hides(cause, fault, node)
                 for kind in (fault.code, fault.cause)
