@@ -133,11 +133,12 @@ def test_what_a_successful_command_leaves_is_left_alone(lab):
 def test_a_pipe_that_does_not_block_gets_every_line(lab):
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
-    job = Running(lab.cluster(2).start(), "seq 100000", stdout=writer)
+    job = Running(lab.cluster(2).start(), "seq 100000; exit 4", stdout=writer, stderr=writer)
     os.close(writer)
     with open(reader, "rb", buffering=512) as pipe:
-        assert sum(line.startswith((b"n1: ", b"n2: ")) for line in pipe) == 200_000
-    assert job.status() == 0
+        lines = list(pipe)
+    assert sum(line.startswith((b"n1: ", b"n2: ")) for line in lines) == 200_000
+    assert job.status() == 4 and b"The job failed" in lines[-1]
 
 
 def test_a_stalled_reader_hides_no_failure_and_a_program_error_drains_nobody(lab):

@@ -236,7 +236,7 @@ def assess(observations: Observations) -> Assessment:
     master = None if _master_is_unchecked(view) else working_trial(observations, usable)
     faults += [*(() if _master_is_unchecked(view) else rendezvous_faults(view, master)), *skipped_faults(view, usable)]
     if observations.job:  # last, since the checks before the job stand as they were made
-        faults += outcome_faults(observations.job)
+        faults += outcome_faults(observations.job, jobs)
         left_out = _ruled_out(faults)
         usable = [node for node in usable if node not in left_out]
     together = set(usable)

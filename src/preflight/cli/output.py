@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import select
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise, takewhile
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, TypeVar
 
 from preflight.cli.files import check_writable, has_content, is_same_file, replace_file
 from preflight.errors import InputError
@@ -131,13 +132,25 @@ class Destinations:
             raise InputError("; ".join(errors))
 
 
+def _write_all(data: bytes, file: BinaryIO) -> None:
+    """Wait for the reader, also where whoever made the pipe set it not to block."""
+    while True:
+        try:
+            data = data[file.write(data) or 0 :]
+            file.flush()
+            if not data:
+                return
+        except BlockingIOError as full:
+            data = data[getattr(full, "characters_written", 0) :]
+        select.select([], [file], [])
+
+
 def _write(text: str, stream: TextIO | None) -> None:
     if stream is None:  # started with the descriptor closed
         return
     try:
         stream.flush()
-        stream.buffer.write(text.encode(errors="replace"))
-        stream.buffer.flush()
+        _write_all(text.encode(errors="replace"), stream.buffer)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python complains again as it exits
         if stream is not sys.stderr and not isinstance(error, BrokenPipeError):

@@ -31,6 +31,11 @@ def _share(total: int, nodes: int) -> int:
     return min(MOST_BYTES, max(LEAST_BYTES, total // nodes))
 
 
+def _how_it_exited(status: int) -> str:
+    signals = {128 + number: f" ({number.name})" for number in signal.Signals}
+    return f"exited with status {status}{signals.get(status, '')}"
+
+
 class Job:
     def __init__(
         self, starts: Mapping[Link, Start], peers: Mapping[str, Peer], options: Options, least_nodes: int
@@ -100,7 +105,7 @@ class Job:
         while part.status is None:
             part.status = next(iter(await calls.wait_for_job(part.link, False, _WAIT_SECONDS)), None)
         if part.status and not part.was_ended:
-            self._fail(NodeFailure(part.node, f"exited with status {part.status}", part.status))
+            self._fail(NodeFailure(part.node, _how_it_exited(part.status), part.status))
         self._changed.set()
         while not await calls.wait_for_job(part.link, True, _WAIT_SECONDS):
             pass
@@ -202,12 +207,12 @@ class Job:
                 self.remarks += [f"Nothing was reading the job's output, so the rest is in {path}." for path in paths]
             return all(part.is_done for part in self._parts) and not self._screen.is_busy
 
-        await self._until(lambda: is_relayed() or stop.is_set())
-        # What a finished COMMAND left running may never stop writing.
-        while not is_relayed():
-            await self._until(is_relayed, _PARTING_SECONDS)
-            for part in self._parts:
-                part.is_relayed |= part.status == 0
+        await self._until(lambda: is_relayed() or stop.is_set() or self.has_failed)
+        await self._until(is_relayed, _PARTING_SECONDS + (0 if stop.is_set() else self._options.stop_timeout))
+        for part in self._parts:
+            if part.status == 0 and not part.is_done:  # what COMMAND left running there may never stop writing
+                part.is_relayed = part.is_held_open = True
+        await self._until(is_relayed)
         self._screen.end_lines()
         await self._until(is_relayed)
         if holding := [part.node for part in self._parts if part.is_held_open and part.status == 0]:

@@ -63,7 +63,8 @@ class Part:
                 ]
                 if writes := self._show(screen, pieces):
                     await asyncio.wait(writes)
-                self.is_relayed, self.is_held_open = output.is_last or output.is_held_open, output.is_held_open
+                self.is_held_open |= output.is_held_open
+                self.is_relayed |= output.is_last or output.is_held_open
         finally:
             self._show(screen, [(stream, stream.feed(b"")) for stream in streams])
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from preflight.hosts import fold
 from preflight.hosts.ranges import Pattern, split_list
 from preflight.model.launch import Readiness
+from preflight.transport.slurm import GPU_VARIABLES
 
 
 def _node_list(nodes: Sequence[str]) -> str:
@@ -31,4 +33,5 @@ def step_variables(answers: Sequence[Readiness]) -> list[dict[str, str]]:
         "STEP_NODELIST": _node_list(nodes),
     }
     own = (dict.fromkeys(("PROCID", "NODEID", "GTIDS"), str(rank)) for rank in range(len(nodes)))
-    return [{f"SLURM_{name}": value for name, value in (shared | ranked).items()} for ranked in own]
+    withheld = {name: os.environ[name] for name in GPU_VARIABLES if name in os.environ}  # from the agents' steps
+    return [withheld | {f"SLURM_{name}": value for name, value in (shared | ranked).items()} for ranked in own]

@@ -12,11 +12,8 @@ from preflight.hosts.ranges import Pattern, split_list
 _GPU_REQUESTS = ("SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_NTASKS_PER_GPU")
 # With these variables of the job, the agent's step would ask for more than one node has, see the GPUs of only one
 # task, or have its streams labelled or sent elsewhere.
-_NOT_FOR_THE_STEP = (
-    *_GPU_REQUESTS,
-    *("SLURM_GPUS_PER_NODE", "SLURM_TRES_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"),
-    *("SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"),
-)
+GPU_VARIABLES = (*_GPU_REQUESTS, "SLURM_GPUS_PER_NODE", "SLURM_TRES_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND")
+_NOT_FOR_THE_STEP = (*GPU_VARIABLES, "SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE")
 _ONE_TASK = "--overlap --whole --unbuffered --quiet --mpi=none --cpu-bind=none --nodes=1 --ntasks=1 --ntasks-per-node=1"
 # A line of `scontrol show job --details`, such as "Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100:4(IDX:0-3)".
 _NODES_LINE = re.compile(r"^ *Nodes=(\S+) CPU_IDs=.* GRES=(\S+)", re.MULTILINE)

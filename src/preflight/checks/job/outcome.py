@@ -5,20 +5,35 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from preflight.causes import access, logs
+from preflight.causes import access, host, logs
 from preflight.checks.fault import Fault
+from preflight.checks.refutation import is_refuted
+from preflight.model.job import Jobs
 from preflight.model.launch import JobOutcome
 
 _ABSENCES = {"down": access.DOWN_IN_JOB, "killed": access.KILLED_IN_JOB, "disconnected": access.DISCONNECTED_FROM_JOB}
 _PLACE_IN_EXCERPT = re.compile(r"^output:[\d,]+: ")  # the user has no such file
 
 
-def _logged_faults(output: str) -> list[Fault]:
+def _logged_faults(output: str, jobs: Jobs) -> list[Fault]:
+    """Read the output. Where a line has several readings, the nodes' facts choose among them."""
     # The signatures are slow to load, and a job that ends well needs none.
     from preflight.checks.logs import faults_from
-    from preflight.explain import causes_in
+    from preflight.explain import Candidate, causes_in
 
-    return faults_from(causes_in(output))
+    def is_ruled_out(candidate: Candidate) -> bool:
+        could_be_new = candidate.cause is host.SHM_FULL  # the job itself may have filled it
+        return not could_be_new and all(is_refuted(candidate.cause, jobs.get(n)) for n in candidate.nodes or jobs)
+
+    readings: list[list[Candidate]] = []
+    for candidate in causes_in(output):
+        if candidate.is_alternative and readings:
+            readings[-1].append(candidate)
+        else:
+            readings.append([candidate])
+    # A line that has no other reading stands, since the job may have changed its own limits or variables.
+    possible = ([candidate for candidate in own if not is_ruled_out(candidate)] or own for own in readings)
+    return [fault for own in possible for fault in faults_from(own)]
 
 
 def _from_log(fault: Fault, first_failed: str) -> Fault:
@@ -31,7 +46,7 @@ def _from_log(fault: Fault, first_failed: str) -> Fault:
     )
 
 
-def outcome_faults(outcome: JobOutcome) -> list[Fault]:
+def outcome_faults(outcome: JobOutcome, jobs: Jobs) -> list[Fault]:
     """Return the nodes that went missing or, if there are none, what the output shows."""
     absences = [
         Fault(
@@ -45,7 +60,7 @@ def outcome_faults(outcome: JobOutcome) -> list[Fault]:
     if absences or not outcome.failures:  # the errors of the other nodes follow from an absence
         return absences
     first = outcome.failures[0]
-    return [_from_log(fault, first.node) for fault in _logged_faults(outcome.output)] or [
+    return [_from_log(fault, first.node) for fault in _logged_faults(outcome.output, jobs)] or [
         Fault(
             cause=logs.COMMAND_FAILED,
             nodes={first.node: first.what},
