@@ -8,7 +8,7 @@ from typing import TypeVar
 from preflight.causes import access, collective, gpus, host, incomplete, job, logs, network, rdma, rendezvous
 from preflight.causes.cause import Action, Cause, Code, Column, Fix, Place, fill
 
-__all__ = ["CAUSES", "CODES", "SECTIONS", "Action", "Cause", "Code", "Column", "Fix", "Place", "fill"]
+__all__ = ["CAUSES", "CODES", "SECTIONS", "Action", "Cause", "Code", "Column", "Fix", "Place", "causes_of", "fill"]
 
 T = TypeVar("T")
 
@@ -35,3 +35,8 @@ def _constants(subject: ModuleType, kind: type[T]) -> list[T]:
 SECTIONS = {title: _constants(subject, Code) for title, subject in _SUBJECTS.items()}
 CODES = {code.name: code for codes in SECTIONS.values() for code in codes}
 CAUSES = [cause for subject in _SUBJECTS.values() for cause in _constants(subject, Cause)]
+
+
+def causes_of(code: str) -> list[Cause]:
+    """Return the causes that share a code. A later release's code has none."""
+    return [cause for cause in CAUSES if cause.code.name == code]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, Literal, get_args
 
-from preflight.causes import CODES, Action, Column
+from preflight.causes import CODES, Action, Column, causes_of
 
 SCHEMA = 1
 
@@ -38,15 +38,15 @@ class Finding:
     mended: bool = False  # the recommended settings remove it
     confidence: Confidence | None = None  # only for causes read from a log
     confirm: str = ""  # a command that would confirm a cause read from a log
-    action: Action | None = None  # for scripts; filled in from the code where it is not given
+    action: Action | None = None  # for scripts
     all_evidence: list[str] = field(default_factory=list)  # where `evidence` had to be cut short
     column: str = ""  # of the check matrix, where that is not the code's own
     drain: list[str] | None = None  # those of `nodes` that an admin must repair; None in reports before 0.3.0
 
     def __post_init__(self) -> None:
-        if self.action is None:
-            code = CODES.get(self.code)
-            object.__setattr__(self, "action", code.action if code and self.severity != "info" else "none")
+        if self.action is None:  # reports of 0.1.0 have none, and get the one that most causes of the code have
+            actions = [cause.action for cause in causes_of(self.code) if self.severity != "info"]
+            object.__setattr__(self, "action", max(actions, key=actions.count, default="none"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
+from itertools import groupby
 
-from preflight.causes import CAUSES, SECTIONS, Cause, Code, fill
+from preflight.causes import SECTIONS, Cause, Code, causes_of, fill
 
 _WIDTH = 120
 _INTRODUCTION = """\
@@ -21,10 +23,10 @@ worst severity among the findings.
 - A fault on a network that the job will not use is information.
 - What happened outranks a prediction. If the all_reduce passes under the job's own settings, a prediction that it would
   fail only warns.
-- NCCL's faults only warn under `--backend gloo`. Gloo's faults only warn unless the collective is Gloo, or
-  `--framework` is given.
+- NCCL's faults only warn under `--backend gloo`.
 - Limits are those of a login made the way preflight got there. Run it inside the allocation to see a scheduler's.
-- The action is for scripts. It is the `action` field of the JSON, and a finding may give a more exact one.
+- Each code lists its causes, each with its fix. A word in capitals stands for a value from your cluster.
+- In brackets are the JSON's `action`, which is for scripts, and whether the cause puts its nodes on the drain list.
 """
 
 
@@ -32,22 +34,28 @@ def _wrapped(text: str, indent: str = "") -> str:
     return textwrap.fill(text, _WIDTH, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False)
 
 
+def _fix(cause: Cause) -> Iterator[str]:
+    """Yield a fix as the paragraphs of a list item, with its commands as code."""
+    for fix in cause.fixes("unknown"):
+        lines = fill(fix.text, {}).splitlines() + [f"  {line}" for line in fill(fix.on_node, {}).splitlines()]
+        for is_command, alike in groupby(lines, lambda line: line.startswith("  ")):
+            if is_command:
+                yield "\n".join(["  ```", *alike, "  ```"])
+            else:
+                yield from (_wrapped(f"  {line}", "  ") for line in alike)
+
+
 def _cause(cause: Cause) -> str:
-    return _wrapped(f"- {fill(cause.summary, {})}", "  ")
+    policy = f"`{cause.action}`, drains" if cause.drains else f"`{cause.action}`"
+    return "\n".join([_wrapped(f"- **{fill(cause.summary, {})}** ({policy})", "  "), *_fix(cause)])
 
 
 def _entry(code: Code) -> str:
-    name = code.name
-    if causes := [cause for cause in CAUSES if cause.code is code]:
-        return (
-            f"### `{name}`\n\n{_wrapped(f'**{code.title}.** {code.meaning}')}\n\n"
-            + "\n".join(map(_cause, causes))
-            + "\n"
-        )
-    points = [f"- The job shows: {code.job_error}"] if code.job_error else []
-    points += [f"- Fix: {code.fix}", f"- Action: `{code.action}`"]
-    listed = "\n".join(_wrapped(point, "  ") for point in points)
-    return f"### `{name}`\n\n{_wrapped(f'**{code.title}.** {code.meaning}')}\n\n{listed}\n"
+    causes = causes_of(code.name)
+    parts = [f"### `{code.name}`", _wrapped(f"**{code.title}.** {code.meaning}")]
+    if errors := dict.fromkeys(fill(cause.job_error, {}) for cause in causes if cause.job_error):
+        parts.append(_wrapped(f"The job shows: {'; '.join(errors)}."))
+    return "\n\n".join([*parts, "\n".join(map(_cause, causes))]) + "\n"
 
 
 def findings_page() -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from preflight.causes import CAUSES, CODES
+from preflight.causes import CODES, causes_of
 from preflight.model.report import Finding, Report
 
 _FOR_AN_ADMIN = ("network", "reboot", "replace")
@@ -23,8 +23,8 @@ def unfixed_failures(report: Report) -> list[Finding]:
 
 def fixes_everything(report: Report) -> bool:
     """Tell whether the recommended settings make all the nodes work."""
-    advice = report.recommendation
-    return advice is not None and not advice.exclude and not unfixed_failures(report)
+    recommended = report.recommendation
+    return recommended is not None and not recommended.exclude and not unfixed_failures(report)
 
 
 def good_nodes(report: Report) -> set[str]:
@@ -61,7 +61,7 @@ def _drain_of(finding: Finding, report: Report) -> list[str]:
     """Return the nodes that a finding drains. Reports before 0.3.0 do not say, so theirs follow from the code."""
     if finding.drain is not None:
         return finding.drain
-    may_drain = any(cause.drains for cause in CAUSES if cause.code.name == finding.code) or finding.code not in CODES
+    may_drain = any(cause.drains for cause in causes_of(finding.code)) or finding.code not in CODES
     is_everywhere = len(finding.nodes) == len(report.nodes) > 1
     if not may_drain or is_everywhere or finding.severity == "info":
         return []
