@@ -10,6 +10,7 @@ from preflight.advice.assess import Assessment
 from preflight.hosts import brief, fold
 from preflight.model.report import Report
 from preflight.redaction import hide_secrets_in
+from preflight.render.lines import WIDTH, command_lines
 from preflight.report.outcome import fixes_everything, unfixed_failures
 from preflight.text import quote
 
@@ -19,7 +20,8 @@ NOT_STARTED = "The job was not started"
 def _again(*flags: str) -> str:
     """Return the command that the user typed, with more flags, as a line to paste."""
     subcommand, rest = sys.argv[1:2], sys.argv[2:]
-    return hide_secrets_in("  " + " ".join(map(quote, ("preflight", *subcommand, *flags, *rest))))
+    typed = hide_secrets_in(" ".join(map(quote, ("preflight", *subcommand, *flags, *rest))))
+    return "\n".join(line.plain for line in command_lines(typed, WIDTH))
 
 
 def _without(nodes: Sequence[str], report: Report) -> str:
