@@ -21,7 +21,7 @@ UNRESOLVED = Cause(
         "host": Fix("To keep the name, add it to DNS or to /etc/hosts."),
         "pod": Fix("To keep the name, give the pods a headless Service with publishNotReadyAddresses: true."),
     },
-    job_error="The IPv6 network addresses of (HOST, PORT) cannot be retrieved, or socket.gaierror",
+    job_error="The IPv6 network addresses of ({host}, {port}) cannot be retrieved, or socket.gaierror",
 )
 
 MASTER_PORT_IN_USE = Code(

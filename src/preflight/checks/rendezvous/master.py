@@ -47,7 +47,8 @@ def _unresolved_fault(view: ClusterView, trial: MasterTrial, nodes: dict[str, st
         entry = quote(f"{view.main.members[plan.node].ip} {plan.address}")
         hosts = [node for node in nodes if view.jobs[node].info.facts.place != "pod"]
         commands = dict.fromkeys(hosts, f"echo {entry} | sudo tee -a /etc/hosts")
-    return Fault(cause=rendezvous.UNRESOLVED, nodes=nodes, commands=commands)
+    values = {"host": plan.address, "port": str(plan.port)}
+    return Fault(cause=rendezvous.UNRESOLVED, values=values, nodes=nodes, commands=commands)
 
 
 def _port_taken_fault(trial: MasterTrial) -> Fault:
