@@ -46,7 +46,7 @@ COLLECTIVE_TIMEOUT = Code(
 
 WRONG_ON_NODE = Cause(
     COLLECTIVE_WRONG_RESULT,
-    "{operation} gives a wrong result {where}.",
+    "{operation} gives a wrong result on {this node|these nodes}, {where}.",
     "replace",
     _LEAVE_OUT,
     _READ_THE_KERNEL_LOG,
@@ -76,9 +76,11 @@ def _fails_and_hangs(where: str, action: Action, fix: Fix, on_node: bool = False
     )
 
 
-FAILS_ON_NODE, HANGS_ON_NODE = _fails_and_hangs("{where}", "reboot", _LEAVE_OUT, on_node=True)
+FAILS_ON_NODE, HANGS_ON_NODE = _fails_and_hangs(
+    "on {this node|these nodes}, {where}", "reboot", _LEAVE_OUT, on_node=True
+)
 FAILS_WITH_OTHER_SOFTWARE, HANGS_WITH_OTHER_SOFTWARE = _fails_and_hangs(
-    "{where}. {Its|Their} software differs from that of the other nodes: {parts}",
+    "on {this node|these nodes}, {where}. {Its|Their} software differs from that of the other nodes: {parts}",
     "configure",
     Fix("Install the same versions as on the other nodes. Suspect the hardware only if it still fails then."),
 )

@@ -25,10 +25,9 @@ from preflight.model.nccl.errors import describe_result, error_kind
 from preflight.model.nccl.settings import comes_from_file
 
 _VERBS = {"wrong": "gives a wrong result", "error": "fails", "timeout": "hangs"}
-# Which of "this node" and "these nodes" fits is known only once the faults have merged, so these name neither.
 _WHERE = {
-    "alone": "on each node named here, even by itself",
-    "in company": "whenever a node named here takes part",
+    "alone": "even with no other node",
+    "in company": "together with nodes that work",
     "link": "between some of these nodes, though each works with others",
     "everyone": "across these nodes",
     "once": "now and then: it passed when it ran again",
