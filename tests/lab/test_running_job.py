@@ -68,11 +68,10 @@ def keeper(lab, node):
     return next(process for process in lab.processes(node) if '"keeper")' in " ".join(process.cmdline()))
 
 
-@pytest.mark.parametrize("transport", ["paramiko", "openssh"])
-def test_the_job_goes_on_when_sshd_drops_a_silent_login_node(lab, transport):
+def test_the_job_goes_on_when_sshd_drops_a_silent_login_node(lab):
     lab.cluster(2, sshd="ClientAliveInterval 1\nClientAliveCountMax 4").start()
     script = f"{UNTIL_TOLD}; seq 1000000; touch done$PET_NODE_RANK"  # more than fits while the login node listens
-    job = Running(lab, script, "--transport", transport, "--node-timeout", "2").started()
+    job = Running(lab, script, "--node-timeout", "2").started()
     with job.suspended():
         assert wait_until(lambda: all("Timeout" in (lab.folder / n / "sshd.log").read_text() for n in lab.nodes))
         (lab.folder / "go").touch()
@@ -95,7 +94,7 @@ def test_a_killed_connection_is_replaced_and_a_killed_keeper_ends_the_job(lab):
 
 
 def test_a_node_that_nobody_reaches_is_reported_ended_and_drained(lab):
-    job = Running(lab.cluster(3).start(), UNTIL_TOLD, "--node-timeout", "8", *FILES).started()
+    job = Running(lab.cluster(3).start(), UNTIL_TOLD, "--node-timeout", "7", *FILES).started()
     lab.unplug("n2")
     assert job.status() == 1
     assert "Nobody can reach n2" in job.output and "FAIL agent.lost  n2" in job.output

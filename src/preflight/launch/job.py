@@ -22,7 +22,8 @@ from preflight.survey.connection import CallFailed
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _LAST_WORDS_SECONDS = 2.0  # the first node to exit may only be a victim, so the others get to print their errors
 _WAIT_SECONDS = 30.0
-_PARTING_SECONDS = 10  # for a node that is not heard to learn from its peers that the job is being ended
+_PARTING_SECONDS = 10  # of silence, after which a job that is being ended no longer waits for a node
+_HEARSAY_SECONDS = 4  # for such a node to learn from its peers that the job is being ended
 _WITNESSES = 3
 _BYTES_IN_FLIGHT, _BYTES_KEPT = 16 << 20, 32 << 20  # shared among the nodes
 
@@ -53,6 +54,7 @@ class Job:
         self._signals = 0
         self._last_contact, self._longest_absence = time.time(), 0.0
         self._is_ending = False
+        self._ending_ticks = 0
         self.remarks: list[str] = []  # for the last screen
 
     @property
@@ -141,7 +143,7 @@ class Job:
         patience = _PARTING_SECONDS + (0 if stop.is_set() else self._options.stop_timeout)
         if failure := part.absence(0 if is_needless else self._options.node_timeout, bool(heard)):
             self._give_up(part, failure)
-        elif self._is_ending and part.link.silence > patience:
+        elif self._ending_ticks > _HEARSAY_SECONDS and part.link.silence > patience:
             self._give_up(part, None)
 
     def _notice(self, part: Part) -> str:
@@ -156,6 +158,7 @@ class Job:
     async def _watch(self, stop: asyncio.Event) -> None:
         while True:
             await asyncio.sleep(1)
+            self._ending_ticks += self._is_ending
             present = [part for part in self._parts if not part.is_given_up]
             for part in present:
                 part.link.tick()
