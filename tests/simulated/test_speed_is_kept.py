@@ -4,6 +4,8 @@ import pytest
 
 from preflight.launch.start import settings_obstacle
 from preflight.render.ending import ending
+from support.hardware import Box
+from support.nics import Card
 from support.simulation import Port, Simulation, alarms, machines
 
 
@@ -44,9 +46,11 @@ def test_a_fault_on_the_fast_network_gives_two_ways_on(plant, monkeypatch):
     assert "fix every failure" not in " ".join(line.plain for line in ending(report, 80)[-1])
 
 
-@pytest.mark.parametrize("plant", [firewall, closed_band, dead_switch_port])
-def test_a_network_that_is_nearly_as_fast_costs_nothing(plant):
-    plant(cluster := with_fabric(4, gbps=18))
+@pytest.mark.parametrize(
+    ("plant", "size"), [(firewall, 4), (closed_band, 4), (dead_switch_port, 4), (firewall, 2), (closed_band, 2)]
+)
+def test_a_network_that_is_nearly_as_fast_costs_nothing(plant, size):
+    plant(cluster := with_fabric(size, gbps=18))
     report = cluster.run()
     assert (report.recommendation.env["NCCL_SOCKET_IFNAME"], report.recommendation.costs) == ("eth0", [])
     assert settings_obstacle(report, strict=False, allow_slower=False) == ""
@@ -102,3 +106,9 @@ def test_a_node_that_no_setting_helps_gives_a_command_without_it(monkeypatch):
 def test_a_secret_setting_is_named_and_not_shown():
     advice = Simulation(machines(2)).run(env={"NCCL_PLUGIN_TOKEN": "hunter2hunter2"}).recommendation
     assert (advice.hidden_env, "NCCL_PLUGIN_TOKEN" in advice.env) == (["NCCL_PLUGIN_TOKEN"], False)
+
+
+def test_rdma_is_not_turned_off_unasked(gpu_cluster):
+    report = gpu_cluster(Box(cards=[Card("mlx5_0")]), 2, n2=Box()).run(backend="none")
+    assert (report.recommendation.env["NCCL_NET"], report.recommendation.exclude_to_keep_speed) == ("Socket", ["n2"])
+    assert "cost speed" in settings_obstacle(report, strict=False, allow_slower=False)

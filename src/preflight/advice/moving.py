@@ -105,11 +105,17 @@ def abandoned_networks(view: ClusterView) -> list[Network]:
     ]
 
 
+def _sample_of(view: ClusterView, network: Network, idle: Collection[str]) -> list[tuple[str, Endpoint]]:
+    """Where no two nodes are free of the fault, any direction that works still shows the network's speed."""
+    ends = sorted(pair for pair in network.working if pair[0] != pair[1] and all(node in idle for node in pair))
+    return sample_round(network, _joined(view, network, idle)) or sample_round(network, list(ends[0]) if ends else [])
+
+
 def moving_samples(view: ClusterView, idle: Collection[str]) -> list[list[tuple[str, Endpoint]]]:
     """Return rounds of transfers that compare the chosen network with those that the job would give up."""
     abandoned = abandoned_networks(view)
     networks = [view.main, *abandoned] if abandoned else []
-    return [transfers for n in networks if (transfers := sample_round(n, _joined(view, n, idle)))] * _SAMPLES
+    return [transfers for n in networks if (transfers := _sample_of(view, n, idle))] * _SAMPLES
 
 
 def _speeds(view: ClusterView, old: Network) -> tuple[tuple[float, str], tuple[float, str]]:

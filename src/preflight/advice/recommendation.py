@@ -79,7 +79,10 @@ def _slowdowns(assessment: Assessment) -> list[Slowdown]:
 def _exclude_to_keep_speed(slowdowns: list[Slowdown], usable: list[str]) -> list[str]:
     """Return the nodes without which no setting costs speed, or none where leaving nodes out does not help."""
     culprits = {node for slowdown in slowdowns for node in slowdown.because_of}
-    helps = all(slowdown.because_of for slowdown in slowdowns) and not culprits.issuperset(usable)
+    helps = (
+        all(slowdown.because_of for slowdown in slowdowns)
+        and len(usable) - len(culprits) >= min(2, len(usable) - 1) > 0
+    )
     return [node for node in usable if node in culprits] if helps else []
 
 
