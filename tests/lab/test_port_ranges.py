@@ -80,7 +80,8 @@ def test_closed_source_ports(lab, hook):
     lab.cluster(3).start().firewall("n2", f"tcp sport 50000-56000 {REFUSE}", hook)
     outcome = lab.preflight()
     assert (outcome.alarms, outcome.report["recommendation"]["exclude"]) == ([("link.blocked", "n2")], ["n2"])
-    assert "connections from ports 50" in evidence(outcome)
+    low, high = map(int, re.search(r"connections from ports (\d+)-(\d+) fail", evidence(outcome)).groups())
+    assert 50000 <= low < high <= 56000  # the kernel picks the source ports, so only those that it picked show
     paste_fix(lab, outcome.report["findings"][0])
     assert lab.preflight().alarms == []
 

@@ -14,7 +14,8 @@ def test_the_job_waits_for_a_choice_and_both_printed_commands_start_it(lab):
     lab.unplug("n3", "ib0")
     stopped = lab.preflight("--format", "text", *JOB)
     assert (stopped.status, ": on " in stopped.stdout) == (1, False)
-    commands = [shlex.split(line)[1:] for line in stopped.stderr.splitlines() if line.startswith("  preflight ")]
+    lines = stopped.stderr.replace("\\\n", "").splitlines()
+    commands = [shlex.split(line)[1:] for line in lines if line.startswith("  preflight ")]
     without_n3, slower = (lab.run([*PREFLIGHT, *command]) for command in commands)
     assert (without_n3.status, without_n3.stdout.count(": on ib0")) == (0, 2)
     assert (slower.status, slower.stdout.count(": on eth0")) == (0, 3)

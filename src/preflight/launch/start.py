@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +28,8 @@ def _again(*flags: str) -> str:
 def _without(nodes: Sequence[str], report: Report) -> str:
     if report.command == "gate":  # the scheduler chooses its nodes
         return f"  sbatch {quote(f'--exclude={fold(nodes)}')} JOB_SCRIPT  # or the like in your scheduler"
-    return _again("--exclude", fold(nodes))
+    names = fold(nodes)
+    return _again("--exclude", f"{names}," if os.path.exists(names) else names)  # or it would be read as a file
 
 
 def _ways_on(reason: str, ways: dict[str, str]) -> str:

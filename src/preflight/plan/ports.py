@@ -14,10 +14,12 @@ from preflight.model.network import Endpoint
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
 from preflight.model.ports import PortRange, PortScan
+from preflight.options import Options
 
 MOST_TO_ONE_PEER = 128  # connections in a whole run, since guards against port scans ban a node for a burst of them
 _FIRST_TO_ONE_PEER = 96  # the rest are for looking into what these find
-FOR_FRAMEWORKS = 16  # kept for the ports of --framework, which are tried later
+_FOR_FRAMEWORKS = 16
+_FOR_SAMPLES = 16  # two networks, each measured twice with four streams
 RETRIES = 4  # what the agent adds to a test of a connection limit that fails
 
 LEAST_CONNECTIONS = 32
@@ -59,6 +61,14 @@ class Budget:
     def is_spare(self, source: str, target: str, connections: int) -> bool:
         """Tell whether this many more leave enough to look into a fault."""
         return self._spent[source, target] + connections <= _FIRST_TO_ONE_PEER
+
+
+def needed_later(options: Options, endpoints: Sequence[Endpoint]) -> int:
+    """Return the connections to keep for the ports of --framework, and for comparing several networks."""
+    has_choice = len({e.node for e in endpoints}) < len(
+        {(e.node, e.interface) for e in endpoints if not is_loopback(e.ip)}
+    )
+    return _FOR_FRAMEWORKS * bool(options.framework) + _FOR_SAMPLES * has_choice
 
 
 def ranks_on(info: NodeInfo, observations: Observations) -> int:
@@ -105,7 +115,7 @@ def grids(
         info, peers = observations.nodes[node], {endpoint: peers_of(observations, endpoint) for endpoint in endpoints}
         connections = _FIRST_TO_ONE_PEER - connections_for(info, observations) - RETRIES - 2 * len(endpoints)
         if not ranges[endpoints[0]].ephemeral:
-            connections = FOR_FRAMEWORKS
+            connections = _FOR_FRAMEWORKS
         counts = _grid_sizes(endpoints, used, max(map(len, peers.values())), connections)
         listeners = max(_LEAST_LISTENERS, min(_MOST_LISTENERS // len(endpoints), _LISTENERS_IN_ALL // len(ranges)))
         for_all_peers = sum(endpoint in used for endpoint in endpoints) + _SPARES_FOR_ALL_PEERS

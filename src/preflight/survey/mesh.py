@@ -11,7 +11,7 @@ from preflight.model.network import Endpoint, Probe, Target
 from preflight.model.ports import PortRange, restrictions
 from preflight.model.topology import Pair
 from preflight.plan import mesh as plan
-from preflight.plan.ports import FOR_FRAMEWORKS, Budget
+from preflight.plan.ports import Budget, needed_later, scannable
 from preflight.survey.cluster import Cluster
 from preflight.survey.ports import scan_ranges
 
@@ -112,7 +112,7 @@ class Mesh:
             if port > 0 and "ports" not in infos[endpoint.node].facts.unread
         }
         used = {endpoint for job in jobs_of(cluster.observations).values() for endpoint in job.needed}
-        with self.budget.holding_back(FOR_FRAMEWORKS if cluster.options.framework else 0):
+        with self.budget.holding_back(needed_later(cluster.options, scannable(cluster.observations, list(ranges)))):
             scans = await scan_ranges(cluster, ranges, listening, used, self.budget)
         cluster.record(port_scans=scans)
         await inspect_routes(cluster, {found.node: [] for found in restrictions(scans)})
