@@ -235,7 +235,9 @@ def test_a_process_of_another_job_neither_stops_the_job_nor_takes_a_place_in_it(
     stale.start("n2", name="same size", PBS_JOBID=100).start("n2", name="other size", PBS_JOBID=100, WORLD_SIZE=5)
     outcomes = stale.finish()
     assert endings(outcomes) == NONE_STARTED
-    assert all("another job" in o.stdout and "PBS_JOBID=101" in o.stdout for o in outcomes.values()), outcomes
+    assert all(
+        "another job" in " ".join(o.stdout.split()) and "PBS_JOBID=101" in o.stdout for o in outcomes.values()
+    ), outcomes
     assert endings(gates.start("n2", PBS_JOBID=101).finish()) == ALL_STARTED
 
 

@@ -30,6 +30,15 @@ _ONLY_FOR_LOGINS = {
     *("hosts", "exclude", "transport", "user", "identity", "ssh_port", "jump", "ask_pass", "accept_new_host_keys"),
     *("launcher", "remote_prefix", "fanout"),
 }
+# These flags mean something else where there is no login and no host list.
+_OWN_HELP = {
+    "master_addr": "Node 0's name or address. Default: torchrun's option, MASTER_ADDR, or the launcher's first node.",
+    "master_port": "Default: torchrun's option, MASTER_PORT, the launcher's port, else 29500 (29400 for c10d).",
+    "python": "The job's interpreter. Default: COMMAND's own, the active venv or conda environment, else python3.",
+    "env": "A variable for the checks and for COMMAND, beside this node's own. Repeatable.",
+    "connect_timeout": "For one attempt to connect to node 0.",
+    "start_timeout": "For node 0's own start, and for another run to free the master port.",
+}
 
 
 def _coordinate(files: output.Destinations, format_name: str, strict: bool, notes: list[str], setup: Setup) -> Outcome:
@@ -146,3 +155,6 @@ def gate(**flags: Any) -> int:
 
 
 gate.params = [parameter for parameter in gate.params if parameter.name not in _ONLY_FOR_LOGINS]
+for parameter in gate.params:
+    if isinstance(parameter, click.Option):
+        parameter.help = _OWN_HELP.get(parameter.name or "", parameter.help)

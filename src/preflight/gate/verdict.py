@@ -1,7 +1,8 @@
-"""What each process of `preflight gate` is told, given the assessment. Only failing members import it."""
+"""What each process of `preflight gate` is told, given the assessment. A member imports this only when it fails."""
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import replace
 
 from preflight.advice.assess import Assessment, assess
@@ -16,6 +17,7 @@ from preflight.report.build import build_report
 from preflight.report.outcome import fails
 
 _LISTED_FINDINGS = 20
+_WIDTH = 80
 
 
 def _summary(report: Report) -> list[str]:
@@ -45,6 +47,12 @@ def for_all_nodes(assessment: Assessment, report: Report, processes: list[wire.P
     return wire.Verdict(0, _summary(replace(report, job_starts=True)), start.announcement(report))
 
 
+def _wrapped(text: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=indent, subsequent_indent="    ", break_on_hyphens=False, break_long_words=False
+    )
+
+
 def for_lone_node(event: GateEvent, options: Options, has_command: bool) -> wire.Verdict:
     """Return the verdict of a process that gets none from node 0, and so has only this one observation."""
     observations = Observations(replace(options, backend="none"), [event.node], gate=[event])
@@ -52,5 +60,6 @@ def for_lone_node(event: GateEvent, options: Options, has_command: bool) -> wire
     lines = [f"preflight: {report.verdict.upper()} on {event.node}."]
     for finding in (finding for finding in report.findings if finding.severity == "fail"):
         details = [*finding.evidence, *f"Fix: {finding.fix}".splitlines()]
-        lines += [f"  {finding.code}: {finding.summary}", *(f"    {line}" for line in details)]
+        lines += _wrapped(f"{finding.code}: {finding.summary}", "  ")
+        lines += [line for detail in details for line in _wrapped(detail, "    ")]
     return wire.Verdict(1, lines, [f"{start.NOT_STARTED}."] if has_command else [])
