@@ -141,7 +141,9 @@ class _Scanner:
     async def look_closer(self) -> None:
         """Try further ports where a few have failed, which shows whether the source or the target port decides."""
         for look in range(1, _LOOKS + 1):
-            failing, questions = _worst_few(self._partly_closed(), _SCANS_LOOKED_INTO), []
+            # Connections to one port get neighbouring source ports, so closed ones can also look like a limit.
+            mixed = (scan for scan in self.scans if scan.open and scan.closed and not scan.closed_sources)
+            failing, questions = _worst_few(mixed, _SCANS_LOOKED_INTO), []
             for scan in failing:
                 scan.find_closed_sources()
                 if len(scan.closed_ranges()) > 1 and not scan.closed_sources:
