@@ -6,7 +6,7 @@ import click
 import pytest
 
 from preflight import cli
-from preflight.causes import CODES
+from preflight.causes import CAUSES, CODES
 from preflight.options import Options
 from preflight.render.findings_page import findings_page
 from support import ROOT
@@ -18,8 +18,8 @@ def test_the_findings_page_is_current():
     assert (ROOT / "docs/findings.md").read_text() == findings_page(), "run make docs"
 
 
-def test_a_code_hides_only_codes_that_exist():
-    assert {symptom for code in CODES.values() for symptom in code.hides} <= CODES.keys()
+def test_a_cause_hides_only_what_exists():
+    assert {symptom for cause in CAUSES for symptom in cause.hides} <= {*CODES, *CAUSES}
 
 
 def test_every_flag_is_named():

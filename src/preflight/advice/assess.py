@@ -11,10 +11,13 @@ from preflight.advice.choice import CandidateNetworks, candidate_networks, chose
 from preflight.advice.drain import causes_to_drain
 from preflight.advice.moving import with_cost_of_moving
 from preflight.advice.settings import settings_for
-from preflight.causes import CODES, Cause
+from preflight.advice.symptoms import without_symptoms
+from preflight.causes import Cause
+from preflight.causes.network.connections import UNREACHED
+from preflight.causes.network.interfaces import IFNAME_NO_MATCH, IFNAME_UNREACHABLE
 from preflight.checks.access import access_faults
 from preflight.checks.collective.faults import benchmark_faults, collective_faults, skipped_faults
-from preflight.checks.fault import SYSTEM_ERROR, Fault
+from preflight.checks.fault import Fault
 from preflight.checks.incomplete import gap_faults, unprobed_faults
 from preflight.checks.job.frameworks import framework_faults
 from preflight.checks.job.needs import missing_faults
@@ -33,9 +36,11 @@ from preflight.model.job import jobs_of, same_in_effect
 from preflight.model.master import working_trial
 from preflight.model.observations import Observations
 from preflight.model.rendezvous import MasterTrial
-from preflight.model.report import SEVERITY_ORDER, Backend
+from preflight.model.report import Backend
 from preflight.model.settings import Settings
 from preflight.model.topology import Topology
+
+_OF_NCCL_ALONE = (IFNAME_NO_MATCH, IFNAME_UNREACHABLE)  # Gloo makes its own choice of interface
 
 
 @dataclass(frozen=True)
@@ -93,9 +98,8 @@ def _settings_fix_applies(fault: Fault, usable: set[str]) -> bool:
     """A setting is not worth its cost for the sake of nodes that are left out anyway."""
     if fault.settings_fix is None or usable.isdisjoint(fault.nodes):
         return False
-    return (
-        not fault.settings_fix.between or sum(not usable.isdisjoint(group) for group in fault.settings_fix.between) > 1
-    )
+    groups = fault.settings_fix.between
+    return not groups or sum(not usable.isdisjoint(group) for group in groups) > 1
 
 
 def _is_settled(fault: Fault, usable: set[str]) -> bool:
@@ -105,7 +109,7 @@ def _is_settled(fault: Fault, usable: set[str]) -> bool:
 
 
 def _downgrade_refuted_predictions(faults: Iterable[Fault], observations: Observations) -> list[Fault]:
-    """Soften the predictions that a collective has refuted, and those about a backend that the job does not use."""
+    """Make warnings of predictions that a collective has refuted, or that concern a backend the job does not use."""
     passed: defaultdict[Backend, set[str]] = defaultdict(set)
     if (
         (attempt := job_attempt(observations))
@@ -120,44 +124,6 @@ def _downgrade_refuted_predictions(faults: Iterable[Fault], observations: Observ
         return fault.predicts is not None and fault.nodes.keys() <= passed[fault.predicts]
 
     return [fault.as_warning() if is_excused(fault) else fault for fault in faults]
-
-
-def _without_symptoms(faults: list[Fault]) -> list[Fault]:
-    """Drop each fault whose nodes all have its cause, or a graver fault of the same code.
-
-    A fault that leaves a node out stays unless its cause leaves that node out too.
-    """
-    causes: defaultdict[tuple[Cause | str, str], list[Fault]] = defaultdict(list)
-    for fault in faults:
-        own_code = (fault.code,) if fault.severity == "fail" else ()
-        symptoms = fault.cause.hides if fault.cause else ()
-        for code in (*CODES[fault.code].hides, *symptoms, *own_code):
-            for node in fault.nodes:
-                causes[code, node].append(fault)
-
-    def hides(cause: Fault, fault: Fault, node: str) -> bool:
-        if cause.code == fault.code:
-            return fault.severity != "fail" and not fault.settings_fix
-        as_grave = SEVERITY_ORDER[cause.severity] >= SEVERITY_ORDER[fault.severity]
-        return as_grave and (not fault.excludes or (cause.excludes and node not in cause.spared))
-
-    def is_explained_by_one_end(fault: Fault) -> bool:
-        """The fault of one link names both its ends."""
-        ends = fault.nodes if len(fault.nodes) == 2 and CODES[fault.code].between_nodes and not fault.excludes else ()
-        at_ends = (cause for node in ends for cause in causes.get((fault.code, node), ()))
-        return any(cause.severity == "fail" and cause.code != fault.code for cause in at_ends)
-
-    def is_symptom(fault: Fault) -> bool:
-        return is_explained_by_one_end(fault) or all(
-            any(
-                hides(cause, fault, node)
-                for kind in (fault.code, fault.cause)
-                for cause in causes.get((kind, node), ())
-            )
-            for node in fault.nodes
-        )
-
-    return [fault for fault in faults if not fault.nodes or not is_symptom(fault)]
 
 
 def _ruled_out(faults: Iterable[Fault]) -> set[str]:
@@ -184,7 +150,7 @@ def _faults_between_nodes(view: ClusterView, of_nodes: list[Fault]) -> list[Faul
     of_network = with_counter_faults(
         view, with_cost_of_moving(view, _downgrade_refuted_predictions(network_faults(view), observations))
     )
-    broken = (fault for fault in of_network if fault.severity == "fail" and CODES[fault.code].column != "nccl uses")
+    broken = (fault for fault in of_network if fault.severity == "fail" and fault.code not in _OF_NCCL_ALONE)
     faults = [
         *of_network,
         *gloo_faults(view, {node for fault in broken for node in fault.nodes}),
@@ -202,21 +168,13 @@ def _unexplained_absences(view: ClusterView, faults: list[Fault]) -> Iterator[Fa
     """Report the nodes that the chosen network does not join and no failure names, so none is left out in silence."""
     named = {node for fault in faults if fault.severity == "fail" for node in fault.nodes}
     if view.chosen and (absent := [node for node in view.jobs if node not in view.chosen and node not in named]):
-        yield Fault(
-            code="link.blocked",
-            nodes=dict.fromkeys(absent, f"not joined to the others by {view.main.name}"),
-            summary="{This node does|These nodes do} not work with all the others on any one network.",
-            fix="Fix the other failures first. If this one remains, check the node's addresses, routes and firewall.",
-            job_error=SYSTEM_ERROR,
-        )
+        yield Fault(cause=UNREACHED, nodes=dict.fromkeys(absent, f"not joined to the others by {view.main.name}"))
 
 
 def assess(observations: Observations) -> Assessment:
     """Judge the observations. This is a pure function, and a stage that has not run yet simply adds no fault."""
-    jobs, topology = (
-        with_logged_transports(jobs_of(observations), logs_of(job_attempt(observations))),
-        Topology(observations),
-    )
+    jobs = with_logged_transports(jobs_of(observations), logs_of(job_attempt(observations)))
+    topology = Topology(observations)
     of_nodes = _downgrade_refuted_predictions(
         [*access_faults(observations), *node_faults(observations, jobs), *missing_faults(observations)], observations
     )
@@ -240,7 +198,7 @@ def assess(observations: Observations) -> Assessment:
         left_out = _ruled_out(faults)
         usable = [node for node in usable if node not in left_out]
     together = set(usable)
-    faults = _without_symptoms([fault.as_warning() if _is_settled(fault, together) else fault for fault in faults])
+    faults = without_symptoms([fault.as_warning() if _is_settled(fault, together) else fault for fault in faults])
 
     settings_fixes = [
         fault.settings_fix for fault in faults if fault.settings_fix and _settings_fix_applies(fault, together)

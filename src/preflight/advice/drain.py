@@ -17,6 +17,6 @@ def causes_to_drain(faults: Iterable[Fault], observations: Observations) -> set[
         return set()
     named: defaultdict[Cause, set[str]] = defaultdict(set)
     for fault in faults:
-        if fault.cause and fault.cause.drains and fault.severity != "info":
+        if fault.cause.drains and fault.severity != "info":
             named[fault.cause].update(fault.nodes)
     return {cause for cause, nodes in named.items() if len(nodes) == 1 or not nodes.issuperset(reached)}

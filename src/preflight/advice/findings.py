@@ -19,17 +19,10 @@ from preflight.text import quote
 if TYPE_CHECKING:  # it loads every check, and explain needs none
     from preflight.advice.assess import Assessment
 
-_NUMBER = re.compile(r"\{([^{}|]*)\|([^{}|]*)\}")
 _FOR_ROOT = re.compile(r"^(sudo |#)", re.MULTILINE)  # such commands, and the notes on them
 _COMMANDS_SHOWN = 4
 _NODE_LINES, _ALL_EVIDENCE_LINES = 6, 300
 _NOT_YET = "Fix the other failures and run again, to get verified settings."
-
-
-def _agreeing(text: str, nodes: int) -> str:
-    """Choose between "{singular|plural}" in prose. Commands, which are indented, stay as they are."""
-    form = r"\1" if nodes == 1 else r"\2"
-    return "\n".join(line if line.startswith("  ") else _NUMBER.sub(form, line) for line in text.splitlines())
 
 
 def _fix_lines(faults: list[Fault], count: int, places: Mapping[str, Place]) -> Iterator[str]:
@@ -37,7 +30,7 @@ def _fix_lines(faults: list[Fault], count: int, places: Mapping[str, Place]) -> 
     nodes: defaultdict[str, dict[str, None]] = defaultdict(dict)
     texts: dict[str, str] = {}
     for fault in faults:
-        for node in (fault.nodes or [""]) if fault.cause else ():
+        for node in fault.nodes or [""]:
             for fix in fault.cause.fixes(places.get(node, "unknown")):
                 if fix.text and fix.text not in texts:
                     texts[fix.text] = fill(fix.text, fault.values, count)
@@ -88,32 +81,30 @@ def _settings_sentence(settings_fixes: list[SettingsFix], recommended: Recommend
 
 
 def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[str, int]) -> Finding:
-    first = faults[0]
+    first, cause = faults[0], faults[0].cause
     named = dict.fromkeys(node for fault in faults for node in fault.nodes if node)
     nodes = sorted(named, key=lambda node: order.get(node, len(order)))
     details = by_text(dict.fromkeys(item for fault in faults for item in fault.nodes.items()))
     further = list(dict.fromkeys(line for fault in faults for line in fault.evidence))
     evidence = shorten(details, _NODE_LINES) + shorten(further)
     number = len(nodes) or 1
-    summary = fill(first.summary, first.values, number) if first.cause else _agreeing(first.summary, number)
+    summary = fill(cause.summary, first.values, number)
     if first.confidence and first.severity == "info":
         summary = f"The job went on after this: {summary}"
-    fix = [_agreeing(first.fix, number), *_fix_lines(faults, number, places), *_alternative_lines(first, number)]
+    fix = [*_fix_lines(faults, number, places), *_alternative_lines(first, number)]
     return Finding(
-        code=first.code,
+        code=cause.code.name,
         severity=first.severity,
         nodes=nodes,
         summary=summary,
         evidence=evidence,
         all_evidence=shorten(details + further, _ALL_EVIDENCE_LINES) if evidence != details + further else [],
-        fix="\n".join(filter(None, fix)),
-        job_error=""
-        if first.confidence
-        else fill(first.job_error, first.values),  # a log's own line is in the evidence
+        fix="\n".join(fix),
+        job_error="" if first.confidence else fill(cause.job_error, first.values),  # a log's line is in the evidence
         confidence=first.confidence,
         confirm=first.confirm,
-        action="none" if first.severity == "info" else first.action,
-        column=first.side or first.column or "",
+        action="none" if first.severity == "info" else cause.action,
+        column=first.side or cause.column or "",
         drain=[],
     )
 
@@ -121,7 +112,7 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
 def _alike(faults: Iterable[Fault]) -> Iterable[list[Fault]]:
     groups = defaultdict(list)
     for fault in faults:
-        groups[fault.code, fault.severity, fill(fault.summary, fault.values)].append(fault)
+        groups[fault.code, fault.severity, fill(fault.cause.summary, fault.values)].append(fault)
     return groups.values()
 
 

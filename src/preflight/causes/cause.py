@@ -49,11 +49,6 @@ class Code:
     confirm_with: str = ""  # the option that `preflight run` needs to look for it
     eludes_probes: bool = False  # it can fail a collective after every probe has passed, so the log may name it
     vague_in_logs: bool = False  # a trial with one transport turned off says more than the log
-    # TRANSITIONAL: these four move to the code's causes.
-    action: Action = "none"
-    fix: str = ""
-    job_error: str = ""
-    hides: tuple[str, ...] = ()
 
 
 class Fix(NamedTuple):

@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from preflight.causes import Action, Cause, Column
+from preflight.causes import Cause, Code
 from preflight.model.nccl.settings import comes_from_file
 from preflight.model.report import Backend, Confidence, Severity
 from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME
 
 if TYPE_CHECKING:  # slow to load, and explain does not need it
     from preflight.model.job import Jobs
-
-SYSTEM_ERROR = "NCCL error: unhandled system error, or a hang"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +43,7 @@ def removal(jobs: Jobs, name: str, neutral: str | None) -> SettingsFix | None:
 class Fault:
     """One cause on some nodes. Faults with one cause, severity and summary merge into one finding."""
 
-    cause: Cause = None  # type: ignore[assignment]  # TRANSITIONAL: the default goes with the fields below
+    cause: Cause
     values: Mapping[str, str] = field(default_factory=dict)  # for the blanks in the cause's texts
     severity: Severity = "fail"
     nodes: Mapping[str, str]  # where something must change, each with what shows it, which may be empty
@@ -59,19 +57,10 @@ class Fault:
     confidence: Confidence | None = None  # only where nothing but a log shows it
     confirm: str = ""  # a command that would confirm what a log shows
     alternatives: Sequence[Cause] = ()  # the other causes that fit the same lines of a log
-    # TRANSITIONAL: a fault with a cause takes all of these from it.
-    code: str = ""
-    summary: str = ""
-    fix: str = ""
-    job_error: str = ""
-    action: Action | None = None
-    column: Column | None = None
 
-    def __post_init__(self) -> None:
-        if self.cause:
-            object.__setattr__(self, "code", self.cause.code.name)
-            for name in ("summary", "job_error", "action", "column"):
-                object.__setattr__(self, name, getattr(self.cause, name))
+    @property
+    def code(self) -> Code:
+        return self.cause.code
 
     @property
     def rules_out(self) -> set[str]:

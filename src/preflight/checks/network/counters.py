@@ -66,5 +66,5 @@ def with_counter_faults(view: ClusterView, of_probes: list[Fault]) -> list[Fault
     """Add what the counters show. Probes that failed while a link flapped are its symptom, and make it a failure."""
     if not view.observations.counters:
         return of_probes
-    failed = {node for f in of_probes if f.severity == "fail" and f.code in FLAPPING.hides for node in f.nodes}
+    failed = {node for f in of_probes if f.severity == "fail" and f.code.name in FLAPPING.hides for node in f.nodes}
     return [*of_probes, *(fault for node in view.jobs for fault in _node_faults(view, node, node in failed))]
