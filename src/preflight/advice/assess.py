@@ -54,15 +54,11 @@ class Assessment:
     testable: list[str]  # those, and the nodes that only a prediction rules out
     settings: Settings  # for the usable nodes
     master: MasterTrial | None  # one that all of them reached
+    keeps_own_master: bool  # a bug in preflight left the job's master untested, so the job gets it as it is
 
     @cached_property
     def _usable(self) -> set[str]:
         return set(self.usable)
-
-    @property
-    def keeps_own_master(self) -> bool:
-        """Whether the job gets the master that it named, unverified."""
-        return _master_is_unchecked(self.view)
 
     @property
     def job_nodes(self) -> list[str]:
@@ -138,11 +134,19 @@ def _remaining(view: ClusterView, faults: Iterable[Fault]) -> list[str]:
     return nodes if len(nodes) + len(observations.unchecked) >= min(2, most) else []
 
 
-def _master_is_unchecked(view: ClusterView) -> bool:
-    """Tell whether the job's master may be on a node that preflight failed to check. Nothing can be said of it then."""
-    observations = view.observations
-    is_named = bool(observations.options.master_addr) and view.intended_master not in observations.nodes
-    return bool(observations.unchecked) and (is_named or not observations.nodes)
+def _rendezvous(view: ClusterView, usable: list[str]) -> tuple[MasterTrial | None, list[Fault], bool]:
+    """Return a master that works, the faults of the rendezvous, and whether the job keeps its own master untested."""
+    observations, options = view.observations, view.observations.options
+    may_be_elsewhere = not observations.nodes or (options.master_addr and view.intended_master not in view.jobs)
+    if options.checks_master and observations.unchecked and may_be_elsewhere:
+        return None, [], True
+    master = working_trial(observations, usable)
+    faults = list(rendezvous_faults(view, master))
+    has_gap = options.checks_master and any(gap.column == "master" for gap in observations.gaps)
+    is_verified = master and (master.plan.role == "job" or not options.master_addr)
+    if has_gap and not is_verified and not any(fault.severity == "fail" for fault in faults):
+        return None, faults, True
+    return master, faults, False
 
 
 def _faults_between_nodes(view: ClusterView, of_nodes: list[Fault]) -> list[Fault]:
@@ -191,8 +195,8 @@ def assess(observations: Observations) -> Assessment:
     usable = _remaining(view, faults)
 
     # These depend on which nodes are usable, and rule none out.
-    master = None if _master_is_unchecked(view) else working_trial(observations, usable)
-    faults += [*(() if _master_is_unchecked(view) else rendezvous_faults(view, master)), *skipped_faults(view, usable)]
+    master, of_rendezvous, keeps_own_master = _rendezvous(view, usable)
+    faults += [*of_rendezvous, *skipped_faults(view, usable)]
     if observations.job:  # last, since the checks before the job stand as they were made
         faults += outcome_faults(observations.job, jobs)
         left_out = _ruled_out(faults)
@@ -211,4 +215,5 @@ def assess(observations: Observations) -> Assessment:
         testable=_remaining(view, (fault for fault in faults if not fault.predicts)),
         settings=settings_for(view, usable, settings_fixes),
         master=master,
+        keeps_own_master=keeps_own_master,
     )

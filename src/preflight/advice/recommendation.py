@@ -23,7 +23,9 @@ def _master_variables(assessment: Assessment) -> dict[str, str]:
         return {"MASTER_ADDR": trial.plan.address, "MASTER_PORT": str(trial.binding.port)}
     if assessment.keeps_own_master or not assessment.usable:
         options = assessment.view.observations.options
-        return {"MASTER_ADDR": options.master_addr or assessment.job_nodes[0], "MASTER_PORT": str(options.port)}
+        first = assessment.job_nodes[0]
+        address = options.master_addr or (assessment.view.address_of(first) if first in assessment.usable else first)
+        return {"MASTER_ADDR": address, "MASTER_PORT": str(options.port)}
     return {"MASTER_ADDR": assessment.view.address_of(assessment.usable[0])}
 
 
