@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # it loads every check, and explain needs none
 _FOR_ROOT = re.compile(r"^(sudo |#)", re.MULTILINE)  # such commands, and the notes on them
 _COMMANDS_SHOWN = 4
 _NODE_LINES, _ALL_EVIDENCE_LINES = 6, 300
-_NOT_YET = "Fix the other failures and run again, to get verified settings."
+_NOT_YET = "A setting removes this. It can be verified only once the other failures are gone."
 
 
 def _fix_lines(faults: list[Fault], count: int, places: Mapping[str, Place]) -> Iterator[str]:
