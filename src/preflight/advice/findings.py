@@ -106,6 +106,7 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
         action="none" if first.severity == "info" else cause.action,
         column=first.side or cause.column or "",
         drain=[],
+        ranks=sorted({rank for fault in faults for rank in fault.ranks}),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import TypeVar
 
-from preflight.causes import access, collective, gpus, host, incomplete, job, logs, network, rdma, rendezvous
+from preflight.causes import access, collective, gpus, hangs, host, incomplete, job, logs, network, rdma, rendezvous
 from preflight.causes.cause import Action, Cause, Code, Column, Fix, Place, fill
 
 __all__ = ["CAUSES", "CODES", "SECTIONS", "Action", "Cause", "Code", "Column", "Fix", "Place", "causes_of", "fill"]
@@ -21,6 +21,7 @@ _SUBJECTS = {
     "RDMA": rdma,
     "Shared memory and limits": host,
     "Collectives": collective,
+    "Jobs that hang": hangs,
     "What could not be checked": incomplete,
     "Logs that show no fault of the cluster": logs,
 }

@@ -47,6 +47,7 @@ class Fault:
     values: Mapping[str, str] = field(default_factory=dict)  # for the blanks in the cause's texts
     severity: Severity = "fail"
     nodes: Mapping[str, str]  # where something must change, each with what shows it, which may be empty
+    ranks: Sequence[int] = ()  # of the user's job, where the fault lies with some of them
     commands: Mapping[str, str] = field(default_factory=dict)  # computed from the facts, by the node to run it on
     evidence: list[str] = field(default_factory=list)
     side: Literal["out", "in"] | None = None  # where a network fault lies in one direction only

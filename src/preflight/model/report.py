@@ -42,6 +42,7 @@ class Finding:
     all_evidence: list[str] = field(default_factory=list)  # where `evidence` had to be cut short
     column: str = ""  # of the check matrix, where that is not the code's own
     drain: list[str] | None = None  # those of `nodes` that an admin must repair; None in reports before 0.3.0
+    ranks: list[int] = field(default_factory=list)  # of the user's job, where the cause lies with some of them
 
     def __post_init__(self) -> None:
         if self.action is None:  # reports of 0.1.0 have none, and get the one that most causes of the code have
@@ -170,6 +171,17 @@ class Collective:
 
 
 @dataclass(frozen=True, slots=True)
+class JobRank:
+    """One rank of a running job, as `inspect` saw it."""
+
+    rank: int
+    node: str
+    pid: int
+    state: str  # "working", "waiting", "computing", "blocked", "stopped" or "gone"
+    where: str = ""  # such as "train.py:42 in backward"; without stacks, what the kernel shows
+
+
+@dataclass(frozen=True, slots=True)
 class Recommendation:
     """Settings that work. A node's settings are `env` overlaid with its `node_env`."""
 
@@ -187,7 +199,7 @@ class Recommendation:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """The outcome of `preflight run`, `sweep` or `explain`."""
+    """The outcome of `preflight run`, `sweep`, `inspect` or `explain`."""
 
     schema: int
     verdict: Verdict
@@ -202,7 +214,7 @@ class Report:
     networks: list[Network] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was and was not covered
     interrupted: bool = False
-    progress: bool = False  # for explain: the log shows that the job trained or served requests
+    progress: bool = False  # the log shows that the job trained or served requests, or `inspect` saw it move
     name: str = ""  # of the cluster
     rdma_pairs: list[RdmaPair] = field(default_factory=list)
     frameworks: list[str] = field(default_factory=list)  # of --framework
@@ -210,6 +222,7 @@ class Report:
     untested: list[str] = field(default_factory=list)  # what did not run, or ran only on a sample, each as a clause
     command_line: str = ""  # as it was typed, less secrets, the values of --env and COMMAND's arguments
     job_starts: bool | None = None  # whether the checks let COMMAND start; None where there is none
+    job_ranks: list[JobRank] = field(default_factory=list)  # for inspect
 
 
 def best_transfers(network: Network) -> dict[tuple[str, str], Transfer]:
