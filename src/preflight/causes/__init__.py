@@ -5,7 +5,20 @@ from __future__ import annotations
 from types import ModuleType
 from typing import TypeVar
 
-from preflight.causes import access, collective, gpus, hangs, host, incomplete, job, logs, network, rdma, rendezvous
+from preflight.causes import (
+    access,
+    collective,
+    gpus,
+    hangs,
+    host,
+    incomplete,
+    job,
+    logs,
+    network,
+    rdma,
+    rendezvous,
+    storage,
+)
 from preflight.causes.cause import Action, Cause, Code, Column, Fix, Place, fill
 
 __all__ = ["CAUSES", "CODES", "SECTIONS", "Action", "Cause", "Code", "Column", "Fix", "Place", "causes_of", "fill"]
@@ -19,7 +32,8 @@ _SUBJECTS = {
     "The job, its software and its settings": job,
     "GPUs": gpus,
     "RDMA": rdma,
-    "Shared memory and limits": host,
+    "Shared memory, limits and clocks": host,
+    "Storage": storage,
     "Collectives": collective,
     "Jobs that hang": hangs,
     "What could not be checked": incomplete,

@@ -1,5 +1,6 @@
-"""A node's shared memory and limits."""
+"""A node's shared memory, limits and clock."""
 
+from preflight.causes.admin import as_root
 from preflight.causes.cause import Cause, Code, Fix
 
 SHM_SMALL = Code(
@@ -173,4 +174,51 @@ FEW_PORTS = Cause(
         ),
     },
     job_error="Call to bind failed: Address already in use",
+)
+
+LIMITS_PROCESSES = Code(
+    "limits.processes",
+    title="The limit on processes and threads is too low",
+    column="host",
+    eludes_probes=True,
+    meaning="`ulimit -u` or the cgroup's `pids.max` leaves too few processes and threads for the node's ranks. This is "
+    "a warning, or a failure where torch cannot start with it.",
+)
+FEW_PROCESSES = Cause(
+    LIMITS_PROCESSES,
+    "The limit on processes is too low for this job. Every thread counts towards it.",
+    "configure",
+    Fix("Fewer DataLoader workers and a lower OMP_NUM_THREADS need fewer of them."),
+    {
+        "host": Fix(
+            "If `ulimit -u` is low, raise nproc in /etc/security/limits.conf. If pids.max is, raise TasksMax for the "
+            "user's systemd slice. Then log in again. Both outlast a reboot."
+        ),
+        "docker": Fix("Start the container with --pids-limit=-1 --ulimit nproc=65536."),
+        "slurm": Fix(
+            'Run `ulimit -u "$(ulimit -Hu)"` in the job script, since Slurm passes on the login node\'s limit. If '
+            "pids.max is low, have an admin set TasksMax=infinity in slurmd's systemd unit."
+        ),
+        "pod": Fix("No field of the manifest raises it. Have the cluster's admin raise the kubelet's podPidsLimit."),
+    },
+    job_error="can't start new thread, or Resource temporarily unavailable from fork or pthread_create",
+)
+
+HOST_CLOCK = Code(
+    "host.clock",
+    title="A node's clock is off",
+    column="host",
+    meaning="A node's clock is far from the others'. This is a warning.",
+    between_nodes=True,
+    seen_by=("comparison",),
+)
+CLOCK_OFF = Cause(
+    HOST_CLOCK,
+    "The {clock of this node is|clocks of these nodes are} far from the others'. torchrun's rendezvous, Slurm and "
+    "certificates depend on the time.",
+    "configure",
+    fix_at=as_root(
+        "Turn on time synchronisation on the machine itself. This outlasts a reboot.", "sudo timedatectl set-ntp true"
+    ),
+    job_error="RendezvousTimeoutError as live nodes are taken for dead, or Munge's Expired or Rewound credential",
 )
