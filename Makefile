@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 # One release from each side of 2.28.3, where NCCL's choice of interface changed.
 NCCL_VERSIONS := 2.27.7 2.28.3
+# An old, a common and the newest release, which run on the stand-in GPU.
+REAL_NCCL := $(addprefix .cache/real-nccl-,2.21.5 2.28.9 2.32.7)
 LAB_PACKAGES := iproute2 nftables openssh-client openssh-server procps
 GUEST_PACKAGES := busybox-static ibverbs-providers kmod qemu-system-x86
 # prometheus is there for its promtool.
 TEST_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) chromium fish gcc libc6-dev libibverbs-dev mpich munge openmpi-bin \
-	prometheus slurm-client slurmctld slurmd tcsh zsh
-BENCH_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) iperf3 pdsh perftest
+	prometheus python3 slurm-client slurmctld slurmd tcsh zsh
+BENCH_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) gcc iperf3 libc6-dev pdsh perftest python3
 
 .PHONY: run demo test test-frameworks lint docs bench
 
@@ -18,7 +20,7 @@ demo: .venv/installed
 	.ci/install-packages $(LAB_PACKAGES)
 	$(BIN)/python examples/demo.py
 
-test: lint $(NCCL_VERSIONS:%=.cache/nccl-%) .cache/guest/initramfs
+test: lint $(NCCL_VERSIONS:%=.cache/nccl-%) $(REAL_NCCL) .cache/guest/initramfs
 	.ci/install-packages $(TEST_PACKAGES)
 	$(BIN)/pytest -n auto --dist worksteal
 
@@ -36,7 +38,7 @@ docs: .venv/installed
 	$(BIN)/python -m preflight.render.findings_page > docs/findings.md
 	$(BIN)/python -m preflight.saved > docs/report.schema.json
 
-bench: .venv/installed .cache/guest/initramfs
+bench: .venv/installed $(REAL_NCCL) .cache/guest/initramfs
 	.ci/install-packages $(BENCH_PACKAGES)
 	$(BIN)/python benchmarks/main.py $(ONLY)
 
@@ -51,6 +53,10 @@ bench: .venv/installed .cache/guest/initramfs
 
 .cache/nccl-%: | .venv/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ nvidia-nccl-cu12==$*
+
+.cache/real-nccl-%: | .venv/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ \
+		nvidia-nccl-cu$(if $(filter 2.21.%,$*),12,13)==$*
 
 # DeepSpeed comes without its dependencies, so that it uses the torch of the venv.
 .cache/frameworks: | .venv/installed

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from support import ROOT, hardware
+from support import ROOT, hardware, real_nccl
 from support import lab as labs
 from support.needs import unavailable
 from support.simulation import Simulation, machines
@@ -36,6 +36,14 @@ def nccl_wheels():
     if len(found) < 2:
         unavailable("the NCCL wheels are not in .cache (make test fetches them)")
     return found
+
+
+@pytest.fixture(scope="session")
+def nccl():
+    """Makes a release of real NCCL on stand-in GPUs, for the nodes of a lab."""
+    if reason := real_nccl.obstacle():
+        unavailable(reason)
+    return real_nccl.RealNccl
 
 
 @pytest.fixture(scope="session")
