@@ -129,7 +129,7 @@ def findings_from(faults: Iterable[Fault], places: Mapping[str, Place]) -> list[
 def findings_of(assessment: Assessment, recommended: Recommendation | None) -> list[Finding]:
     """Return one finding for each kind of fault, the worst first."""
     observations = assessment.view.observations
-    places = {name: info.facts.place for name, info in observations.nodes.items()}
+    places = observations.places
     order = {name: at for at, name in enumerate(observations.hosts)}
     findings = []
     for faults in _alike(assessment.faults):

@@ -102,6 +102,11 @@ def _place() -> str:
     return "docker" if any(map(os.path.exists, _CONTAINER_MARKS)) else "host"
 
 
+def _machine() -> str:
+    """Return what Kubernetes calls this machine, if the pod's manifest passes that in."""
+    return LOGIN_ENVIRONMENT.get("NODE_NAME", "") if _place() == "pod" else ""
+
+
 def facts(env: dict[str, str]) -> dict[str, object]:
     """Take on the job's variables, which all later requests then see, and describe the node."""
     os.environ.update(env)
@@ -115,6 +120,7 @@ def facts(env: dict[str, str]) -> dict[str, object]:
         "net_namespace": link_target("/proc/self/ns/net"),
         "container": any(map(os.path.exists, _CONTAINER_MARKS)),
         "place": _place(),
+        "machine": _machine(),
         "python": sys.executable,
         "python_version": sys.version.split()[0],
         "addresses": interfaces.addresses(),  # no later check can do without these

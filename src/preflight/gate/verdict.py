@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from preflight.advice.assess import Assessment, assess
 from preflight.gate import messages as wire
-from preflight.hosts import brief
 from preflight.launch import start
 from preflight.model.gate import GateEvent
 from preflight.model.observations import Observations
 from preflight.model.report import Report, verdict_of
 from preflight.options import Options
 from preflight.report.build import build_report
-from preflight.report.outcome import fails
+from preflight.report.outcome import fails, located
 
 _LISTED_FINDINGS = 20
 _WIDTH = 80
@@ -27,7 +26,7 @@ def _summary(report: Report) -> list[str]:
     untested = f" But {', and '.join(report.untested)}." if report.untested else ""
     lines = [f"preflight: {verdict.upper()}.{untested} The full report is in the log of {report.nodes[0].name}."]
     for finding in alarms[:_LISTED_FINDINGS]:
-        where = f" on {brief(finding.nodes)}" if finding.nodes else ""
+        where = f" on {located(finding)}" if finding.nodes else ""
         lines.append(f"  {finding.code}{where}: {finding.summary}")
     if more := dict.fromkeys(finding.code for finding in alarms[_LISTED_FINDINGS:]):
         lines.append(f"  and more: {', '.join(more)}")

@@ -56,6 +56,7 @@ class Facts:
     limits: Limits
     shm: SharedMemory
     place: Place = "unknown"
+    machine: str = ""  # what Kubernetes or the scheduler calls the machine, where a variable says so
     unread: dict[str, str] = field(default_factory=dict)  # the error of each reader that raised, by its name
 
 

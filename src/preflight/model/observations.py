@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from preflight.causes import Cause, Column, incomplete
+from preflight.causes import Cause, Column, Place, incomplete
 from preflight.model.collective import Attempt, Product
 from preflight.model.counters import EarlierSweep, Reading
 from preflight.model.frameworks import Needs
@@ -56,6 +56,7 @@ class Gap:
 class Observations:
     options: Options
     hosts: list[str]
+    pods: dict[str, str] = field(default_factory=dict)  # the machine of each host that is listed as a pod, if known
     nodes: dict[str, NodeInfo] = field(default_factory=dict)  # only those that are still there
     lost: dict[str, Loss] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
@@ -80,6 +81,17 @@ class Observations:
     timings: dict[str, float] = field(default_factory=dict)  # of the stages that ended
     notes: list[str] = field(default_factory=list)
     interrupted: bool = False
+
+    @property
+    def places(self) -> dict[str, Place]:
+        """The kind of place that each node is in, where that is known."""
+        return {name: info.facts.place for name, info in self.nodes.items()} | dict.fromkeys(self.pods, "pod")
+
+    def machine_of(self, node: str) -> str | None:
+        """Return what Kubernetes or the scheduler calls a node's machine. A pod's may be unknown, and so empty."""
+        info = self.nodes.get(node)
+        machine = self.pods.get(node) or (info.facts.machine if info else "")
+        return machine if machine or node in self.pods else None
 
     @property
     def unchecked(self) -> list[str]:

@@ -43,6 +43,7 @@ class Finding:
     column: str = ""  # of the check matrix, where that is not the code's own
     drain: list[str] | None = None  # those of `nodes` that an admin must repair; None in reports before 0.3.0
     ranks: list[int] = field(default_factory=list)  # of the user's job, where the cause lies with some of them
+    machines: dict[str, str] = field(default_factory=dict)  # of those of `nodes` whose machine has another name
 
     def __post_init__(self) -> None:
         if self.action is None:  # reports of 0.1.0 have none, and get the one that most causes of the code have
@@ -80,6 +81,14 @@ class Node:
     settings: list[Setting] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # as the agent saw them; keys may be added
     counters: dict[str, dict[str, int]] = field(default_factory=dict)  # by interface or RDMA port, after a sweep
+    machine: str | None = None  # the name to drain it by; empty for a pod whose Kubernetes node is not known
+    in_pod: bool = False
+
+    def __post_init__(self) -> None:
+        if self.machine is None:  # a scheduler knows no node by its address, or with an SSH port
+            is_address = ":" in self.name or self.name.replace(".", "").isdecimal()
+            machine = self.hostname.partition(".")[0] if is_address and self.hostname else self.name
+            object.__setattr__(self, "machine", machine)
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +241,11 @@ def best_transfers(network: Network) -> dict[tuple[str, str], Transfer]:
         ends = (transfer.source, transfer.target)
         best[ends] = max(best.get(ends, transfer), transfer, key=lambda candidate: candidate.gbps)
     return best
+
+
+def machines_of(nodes: Iterable[Node]) -> dict[str, str]:
+    """Return the machine of each node whose own name is not its machine's."""
+    return {node.name: node.machine for node in nodes if node.machine and node.machine != node.name}
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:

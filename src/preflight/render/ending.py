@@ -10,8 +10,8 @@ from preflight.hosts import brief
 from preflight.model.report import Recommendation, Report, verdict_of
 from preflight.render.findings import fit_findings
 from preflight.render.lines import STYLES, command, command_lines, height, wrapped
-from preflight.render.shell import drain_lines, paste_lines, proof
-from preflight.report.outcome import fixes_everything, nodes_to_drain, unfixed_failures
+from preflight.render.shell import drain_lines, machines_to_drain, paste_lines, proof
+from preflight.report.outcome import fixes_everything, unfixed_failures
 from preflight.text import count
 
 SCREEN_ROWS = 23  # of 24, as the prompt takes one
@@ -87,13 +87,14 @@ def _settings(report: Report, width: int) -> Iterator[Text]:
 def _drain(report: Report, width: int) -> list[Text]:
     if report.command != "sweep" or not (lines := drain_lines(report)):
         return []
-    nodes = brief(nodes_to_drain(report))
+    nodes = brief(machines_to_drain(report))
     commands = [line for text in lines for line in command_lines(text, width)]
     if height(commands, width) > SCREEN_ROWS:
         return wrapped(
             f"Drain {nodes}. --bad-hosts FILE lists them, and the HTML report has the commands.", width, rest=""
         )
-    return [*wrapped(f"To drain {nodes}, in Slurm or in Kubernetes:", width, rest=""), *commands]
+    where = ", in Slurm or in Kubernetes" if len(lines) > 1 else ""
+    return [*wrapped(f"To drain {nodes}{where}:", width, rest=""), *commands]
 
 
 def ending(report: Report, width: int) -> list[list[Text]]:
@@ -106,7 +107,7 @@ def ending(report: Report, width: int) -> list[list[Text]]:
         settings, settings_above = [], settings  # preflight sets them itself next time, so the fixes need the room more
     room = SCREEN_ROWS - _ROWS_AFTER[report.job_starts] - height([*verdict, *settings], width)
     if drain and height(drain, width) + 4 * len(alarms) > room:  # the findings and their fixes come first
-        drain, drain_above = [Text(f"Drain {brief(nodes_to_drain(report), 40)}, with the commands above.")], drain
+        drain, drain_above = [Text(f"Drain {brief(machines_to_drain(report), 40)}, with the commands above.")], drain
     room = max(room - height(drain, width), _LEAST_ROWS_FOR_FINDINGS)
     above, findings = fit_findings(alarms, bool(report.job_starts), width, room)
     return [*above, settings_above, drain_above, [*findings, *verdict, *drain, *settings]]

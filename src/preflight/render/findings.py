@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from rich.text import Text
 
-from preflight.hosts import brief
 from preflight.model.report import Finding
 from preflight.render.lines import STYLES, command_lines, fix_lines, height, job_effect, shortened, wrapped
+from preflight.report.outcome import located
 from preflight.text import printable
 
 _LINES_OF_A_LOG = 3
@@ -90,10 +90,10 @@ def _whole_fix(finding: Finding, width: int) -> Iterator[Text]:
 def _lines(entry: _Entry, width: int) -> list[Text]:
     finding, heading = entry.finding, entry.heading
     if entry.is_cut:
-        rest = f" {brief(finding.nodes, 24)}".rstrip() + f": {_first_sentence(finding.summary)}"
+        rest = f" {located(finding, 24)}".rstrip() + f": {_first_sentence(finding.summary)}"
         first = heading.append(shortened(" ".join(printable(rest).split("\n")), width - len(heading)))
         return [first, Text(shortened(printable(f"  Fix: {entry.fix}"), width))] if entry.fix else [first]
-    lines = [heading.append(f"  {brief(finding.nodes, width - len(heading) - 2)}".rstrip(), "bold")]
+    lines = [heading.append(f"  {located(finding, width - len(heading) - 2)}".rstrip(), "bold")]
     lines += wrapped(finding.summary, width, "  ")
     lines += _evidence(finding.evidence[: entry.evidence], width)
     if finding.severity == "info":
@@ -112,7 +112,7 @@ def _details(entry: _Entry, width: int) -> list[Text]:
     lines += [*_evidence(finding.evidence[entry.evidence :], width), *_effect(finding, width)]
     if entry.fix is not None and (entry.fix.split() != finding.fix.split() or entry.is_cut or finding.confirm):
         lines += _whole_fix(finding, width)
-    where = f" on {brief(finding.nodes, 36)}" if finding.nodes else ""
+    where = f" on {located(finding, 36)}" if finding.nodes else ""
     return [Text(f"Details of {finding.code}{where}", "bold"), *lines] if lines else []
 
 

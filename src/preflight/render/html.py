@@ -15,9 +15,9 @@ from preflight.model.report import CHECKS, Check, Collective, Node, Rank, Report
 from preflight.render.grids import heading_of, skipped_checks
 from preflight.render.heat_maps import network_maps, rail_maps
 from preflight.render.lines import job_effect
-from preflight.render.shell import drain_lines, paste_lines, proof
+from preflight.render.shell import drain_lines, machines_to_drain, paste_lines, proof
 from preflight.report.blame import cells_at_fault
-from preflight.report.outcome import nodes_to_drain, reason
+from preflight.report.outcome import located, reason
 from preflight.text import count, group_by, rate
 
 _WORST_FIRST = ("fail", "warn", "skipped", "pass")
@@ -39,6 +39,7 @@ def templates() -> Environment:
     environment.filters.update(
         fold=fold,
         brief=brief,
+        located=located,
         counted=count,
         rate=rate,
         job_effect=job_effect,
@@ -65,7 +66,7 @@ def render_html(report: Report) -> str:
             titles={name: code.title for name, code in CODES.items()},
             paste_lines=paste_lines(report),
             proof=proof(report),
-            drain=group_by(nodes_to_drain(report).items(), lambda item: reason(item[1]))
+            drain=group_by(machines_to_drain(report).items(), lambda item: reason(item[1]))
             if report.command == "sweep"
             else {},
             drain_lines=drain_lines(report),

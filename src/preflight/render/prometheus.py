@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from preflight.model.report import Network, Report, Transfer, best_transfers, unix_time
+from preflight.model.report import Network, Report, Transfer, best_transfers, machines_of, unix_time
 from preflight.report.outcome import nodes_to_drain
 
 _HELP = {
@@ -21,6 +21,7 @@ _HELP = {
     "verdict": "1 for the verdict of the run, 0 for the others.",
     "nodes": "Nodes with each status.",
     "node_status": "0 pass, 1 warn, 2 fail, -1 skipped.",
+    "node_machine": "1 for each node whose machine has another name, such as a pod.",
     "node_needs_attention": "1 for each node on the drain list.",
     "findings": "Findings of each severity.",
     "finding_nodes": "Nodes named by findings of this code and severity.",
@@ -83,6 +84,8 @@ def _run(report: Report) -> Iterator[_Sample]:
         yield "nodes", {"status": status}, sum(node.status == status for node in report.nodes)
     for node in report.nodes:
         yield "node_status", {"node": node.name}, _STATUS_VALUES[node.status]
+    for name, machine in machines_of(report.nodes).items():
+        yield "node_machine", {"node": name, "machine": machine}, 1
     for name in nodes_to_drain(report):
         yield "node_needs_attention", {"node": name}, 1
 

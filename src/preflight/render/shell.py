@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from preflight.hosts import brief, fold
-from preflight.model.report import Node, Recommendation, Report
+from preflight.model.report import Finding, Recommendation, Report
 from preflight.report.outcome import nodes_to_drain
 from preflight.text import count, group_by, quote
 
@@ -103,18 +103,23 @@ def proof(report: Report) -> str:
     return "verified by socket probes; no all_reduce joined all of these nodes"
 
 
-def _scheduler_name(node: Node) -> str:
-    """Return the name to drain a node by. A scheduler knows none by its address, or with an SSH port."""
-    is_address = ":" in node.name or node.name.replace(".", "").isdecimal()
-    return node.hostname.partition(".")[0] if is_address and node.hostname else node.name
+def machines_to_drain(report: Report) -> dict[str, list[Finding]]:
+    """Return the machines that need repair, each with its findings. Several pods can share one."""
+    machines = {node.name: node.machine for node in report.nodes}
+    found: defaultdict[str, list[Finding]] = defaultdict(list)
+    for node, findings in nodes_to_drain(report).items():
+        if machine := machines[node]:
+            found[machine] += findings
+    return dict(found)
 
 
 def drain_lines(report: Report) -> list[str]:
-    """Return the commands that take the nodes which need repair out of Slurm or Kubernetes. Nothing runs them."""
-    reasons, names = nodes_to_drain(report), {node.name: _scheduler_name(node) for node in report.nodes}
+    """Return the commands that take the machines which need repair out of Slurm or Kubernetes. Nothing runs them."""
+    if not (reasons := machines_to_drain(report)):
+        return []
     slurm = [
-        f"scontrol update nodename={quote(fold(map(names.__getitem__, nodes)))} state=drain "
-        f"reason={quote(f'preflight: {code}')}"
-        for code, nodes in group_by(reasons, lambda node: reasons[node][0].code).items()
+        f"scontrol update nodename={quote(fold(machines))} state=drain reason={quote(f'preflight: {code}')}"
+        for code, machines in group_by(reasons, lambda machine: reasons[machine][0].code).items()
     ]
-    return [*slurm, f"kubectl cordon {' '.join(quote(names[node]) for node in reasons)}"] if reasons else []
+    cordon = f"kubectl cordon {' '.join(map(quote, reasons))}"
+    return [cordon] if all(node.in_pod for node in report.nodes) else [*slurm, cordon]

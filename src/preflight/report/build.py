@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from preflight import deepspeed
 from preflight.advice.assess import Assessment
@@ -155,11 +156,13 @@ def build_report(assessment: Assessment, started: str = "", seconds: float = 0.0
     observations = assessment.view.observations
     recommended = recommendation(assessment)
     findings = findings_of(assessment, recommended)
+    nodes = node_reports(assessment, findings)
+    machines = report.machines_of(nodes)
     return report.Report(
         schema=report.SCHEMA,
         verdict=report.verdict_of(findings),
-        nodes=node_reports(assessment, findings),
-        findings=findings,
+        nodes=nodes,
+        findings=[replace(f, machines={n: machines[n] for n in f.nodes if n in machines}) for f in findings],
         recommendation=recommended,
         collectives=collectives(assessment),
         command="sweep" if observations.options.sweep else "run",

@@ -138,7 +138,7 @@ def node_reports(assessment: Assessment, findings: list[Finding]) -> list[Node]:
     for finding in findings:
         for name in finding.nodes if finding.severity != "info" else []:
             about[name].append(finding)
-    nodes = []
+    nodes, places = [], observations.places
     for name in observations.hosts:
         job = view.jobs.get(name)
         reason = (
@@ -150,8 +150,10 @@ def node_reports(assessment: Assessment, findings: list[Finding]) -> list[Node]:
         status: Status = verdict_of(about[name])
         if name in observations.aliases or (status == "pass" and (observations.interrupted or not job)):
             status = "skipped"
+        machine = observations.machine_of(name)
+        in_pod = places.get(name) == "pod" and machine is not None  # a pod that only SSH or srun knows counts as a host
         if not job:
-            nodes.append(Node(name, status, checks))
+            nodes.append(Node(name, status, checks, machine=machine, in_pod=in_pod))
             continue
         settings = [Setting(s.name, shown_value(s.name, s.value), s.source) for s in job.settings.values()]
         facts = job.info.facts
@@ -167,6 +169,8 @@ def node_reports(assessment: Assessment, findings: list[Finding]) -> list[Node]:
                 settings=settings,
                 facts=_facts(job),
                 counters=flattened(snapshots[-1], used_links(view, name)) if snapshots else {},
+                machine=machine,
+                in_pod=in_pod,
             )
         )
     return nodes

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from preflight.causes import CODES, causes_of
+from preflight.hosts import brief
 from preflight.model.report import Finding, Report
 
 _FOR_AN_ADMIN = ("network", "reboot", "replace")
@@ -78,6 +79,14 @@ def nodes_to_drain(report: Report) -> dict[str, list[Finding]]:
         for node in _drain_of(finding, report):
             reasons[node].append(finding)
     return {node.name: reasons[node.name] for node in report.nodes if node.name in reasons}
+
+
+def located(finding: Finding, limit: int = 60) -> str:
+    """Name a finding's nodes in about `limit` characters, with their machines where those have other names."""
+    if not finding.machines:
+        return brief(finding.nodes, limit)
+    machines = f" ({brief(finding.machines.values(), limit // 2)})"
+    return brief(finding.nodes, limit - len(machines)) + machines
 
 
 def reason(findings: list[Finding]) -> str:

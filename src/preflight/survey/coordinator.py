@@ -104,7 +104,8 @@ async def survey(
     """Run the stages, or as many as come before `stop` is set. The agents stay until the block ends."""
     earlier = counters.earlier_sweep(options.previous) if options.previous else None
     names = [host.name for host in hosts.hosts]
-    cluster = Cluster(Observations(options, names, notes=hosts.notes, earlier_sweep=earlier), progress)
+    pods = {host.name: host.machine for host in hosts.hosts if host.machine is not None}
+    cluster = Cluster(Observations(options, names, pods, notes=hosts.notes, earlier_sweep=earlier), progress)
     inventory = Inventory(cluster)
     work, stopping = asyncio.create_task(_stages(cluster, inventory, hosts, connect)), asyncio.create_task(stop.wait())
     try:

@@ -47,6 +47,7 @@ class Machine:
     dies_at: str | None = None  # the request at which its connection ends
     raises_at: str | None = None  # the request at which its reader raises an exception
     nccl_log: tuple = ()
+    pod_on: str | None = None  # the Kubernetes node, if it is a pod
 
 
 def machines(count, extra=lambda number: [], **fields):

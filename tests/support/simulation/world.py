@@ -59,7 +59,7 @@ class Simulation:
         self.round = {}
         self.job_env = Options(**options).job_env
         self.groups, self.last_port = defaultdict(list), 40000
-        hosts = HostList([Host(machine.name) for machine in self.machines], [], None)
+        hosts = HostList([Host(machine.name, machine=machine.pod_on) for machine in self.machines], [], None)
 
         async def connect(host):
             await asyncio.sleep(self.by_name[host.name].login_seconds)
