@@ -153,7 +153,7 @@ def test_an_error_is_the_programs_own_only_on_evidence(path, error, is_own):
 def test_a_module_that_one_of_several_nodes_lacks():
     missing = "ModuleNotFoundError: No module named 'einops'"
     assert causes(f"gpu1: {info('gpu1', 'x')}", f"gpu2: {missing}") == [("job.missing", ["gpu2"])]
-    assert causes(missing) == [("log.inconclusive", [])]
+    assert causes(missing) == [("job.error", [])]
 
 
 @pytest.mark.parametrize(

@@ -184,6 +184,6 @@ def test_last_words_that_only_sound_bad(line, tmp_path):
 
 def test_a_rank_is_taken_twice_only_where_two_tasks_announce_it():
     line = "Initializing distributed: GLOBAL_RANK: 1, MEMBER: 2/8"
-    assert only(f"0: {line}", f"1: {line}").code == "settings.suspect"
+    assert only(f"0: {line}", f"1: {line}").code == "job.ranks"
     assert only(f"0: {line}", f"0: {line}").code == "log.inconclusive"
     assert only(line, line).code == "log.inconclusive"

@@ -137,7 +137,7 @@ def test_torchs_build_version_does_not_disagree_with_the_running_one():
         ([LOOKUP.format(6000), "KeyboardInterrupt"], "master.unresolved"),
         ([*[LOOKUP.format(6000)] * 3, "Job finished"], "master.unresolved"),
         ([LOOKUP.format(6000), SYSTEM_ERROR], "log.inconclusive"),
-        ([LOOKUP.format(6000), "KeyError: 'x'", *LAUNCHER], "log.inconclusive"),
+        ([LOOKUP.format(6000), "KeyError: 'x'", *LAUNCHER], "job.error"),
         ([LOOKUP.format(29400), NO_STORE.format("boss", 29400), NO_C10D_STORE], "master.unresolved"),
         (["rdzv_backend : c10d", LOOKUP.format(45001), NO_STORE.format("boss", 45001)], "rendezvous.hostname"),
         ([NO_STORE.format("10.2.0.1", 29400), NO_C10D_STORE], "rendezvous.hostname"),
@@ -199,7 +199,7 @@ def test_an_open_end_warns(lines, tmp_path):
 )
 def test_the_programs_own_error_is_no_network_fault(lines):
     finding = only(*lines)
-    assert (finding.code, "program's own" in finding.summary) == ("log.inconclusive", True)
+    assert (finding.code, "program's own" in finding.summary) == ("job.error", True)
     assert "KeyError" in finding.evidence[0]
 
 

@@ -37,7 +37,7 @@ _SUBJECTS = {
     "Collectives": collective,
     "Jobs that hang": hangs,
     "What could not be checked": incomplete,
-    "Logs that show no fault of the cluster": logs,
+    "How a job ended": logs,
 }
 
 

@@ -166,6 +166,16 @@ LATE_TIMEOUT = Cause(
     Fix(f"Check these causes in order.\n1. {_PROGRAM}\n2. {_NETWORK}"),
     job_error=_WATCHDOG,
 )
+SLOW_RANK = Cause(
+    COLLECTIVE_TIMEOUT,
+    "One rank was still busy with work of its own when the others' collective timed out.",
+    "none",
+    Fix(
+        "Do that work before the job starts, or share it among the ranks, or give init_process_group a timeout that "
+        "is longer than it takes (ddp_timeout in Trainer)."
+    ),
+    job_error=_WATCHDOG,
+)
 RANKS_WAIT = Cause(
     COLLECTIVE_TIMEOUT,
     "Some ranks wait in a collective that the others have not called.",

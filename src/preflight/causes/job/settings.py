@@ -140,20 +140,15 @@ MALFORMED_ENDPOINT = Cause(
         "unset on this node."
     ),
 )
-RANKS_MISCOUNTED = Cause(
+EXPANDABLE_SEGMENTS = Cause(
     SETTINGS_SUSPECT,
-    "Two processes take one rank, or the ranks do not add up to the world size.",
+    "vLLM's own all_reduce cannot share GPU memory between ranks, as happens with expandable segments.",
     "configure",
     Fix(
-        "Give each node its own --node-rank (NODE_RANK), and the same --nnodes and --nproc-per-node. Under srun "
-        "without torchrun, start one task for each GPU. Stop the ranks of earlier runs."
+        "Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF. If it is not set, start vLLM with "
+        "--disable-custom-all-reduce, which is a little slower."
     ),
-)
-TASKS_DO_NOT_FIT = Cause(
-    SETTINGS_SUSPECT,
-    "The launcher's list of nodes and tasks does not fit what the job asks for.",
-    "configure",
-    Fix("Correct the option or the host file that the message names, so that there is one task for each GPU."),
+    job_error="Cuda error custom_all_reduce.cuh 'invalid argument'",
 )
 ACCELERATE_CONFIG = Cause(
     SETTINGS_SUSPECT,
@@ -164,4 +159,26 @@ ACCELERATE_CONFIG = Cause(
         "own --machine_rank, from 0."
     ),
     job_error="A hang while the ranks meet, or a job that runs on each node alone",
+)
+
+JOB_RANKS = Code(
+    "job.ranks",
+    title="Ranks are duplicated or miscounted",
+    column=None,
+    meaning="Two processes take one rank, or the launcher starts another number of ranks than the job expects.",
+)
+RANKS_MISCOUNTED = Cause(
+    JOB_RANKS,
+    "Two processes take one rank, or the ranks do not add up to the world size.",
+    "configure",
+    Fix(
+        "Give each node its own --node-rank (NODE_RANK), and the same --nnodes and --nproc-per-node. Under srun "
+        "without torchrun, start one task for each GPU. Stop the ranks of earlier runs."
+    ),
+)
+TASKS_DO_NOT_FIT = Cause(
+    JOB_RANKS,
+    "The launcher's list of nodes and tasks does not fit what the job asks for.",
+    "configure",
+    Fix("Correct the option or the host file that the message names, so that there is one task for each GPU."),
 )

@@ -101,6 +101,13 @@ OTHER_LIBNCCL = Cause(
         "Look for another libnccl.so.2 in LD_LIBRARY_PATH too."
     ),
 )
+OTHER_BUILD = Cause(
+    VERSIONS_MISMATCH,
+    "A compiled library was built for another release of torch or of a system library than the job loads.",
+    "configure",
+    Fix("Install the build that fits, or compile it again in the job's environment. Look at LD_LIBRARY_PATH too."),
+    job_error="undefined symbol, or version `GLIBCXX_...' not found",
+)
 OTHER_CUDA_TOOLKIT = Cause(
     VERSIONS_MISMATCH,
     "The CUDA toolkit on the node is not the one that torch was built with.",

@@ -6,6 +6,7 @@ import re
 
 from preflight.causes import Cause
 from preflight.causes import logs as causes
+from preflight.causes.host import FEW_PROCESSES
 from preflight.causes.job import software
 from preflight.explain.diagnose.diagnosis import Diagnosis, blame_writer
 from preflight.explain.logs import JobLogs
@@ -24,7 +25,7 @@ _MISSING = re.compile(r"No module named |can't open file '|FileNotFoundError: ")
 _LINES_TO_THE_END = 5  # scripts often go on after a missing command, and then fail for another reason
 _CAUSE_OF: dict[Topic | None, Cause] = {
     Topic.OUT_OF_HOST_MEMORY: causes.OUT_OF_HOST_MEMORY,
-    Topic.NO_THREADS: causes.NO_THREADS,
+    Topic.NO_THREADS: FEW_PROCESSES,
     Topic.MISUSE: causes.OWN_ERROR,
     Topic.KILLED: causes.KILLED,
     Topic.KILLED_IN_SHELL: causes.KILLED,

@@ -45,7 +45,7 @@ def failed_without_cause(failures: list[LogLine], logs: JobLogs) -> Diagnosis:
         if topic in first_of:
             return Diagnosis(possible(cause), first_of[topic])
     first, *others = [line for line in failures if line.topic is not Topic.TRACEBACK] or failures
-    return Diagnosis(unclear(causes.NO_KNOWN_CAUSE), first, support=others[:2])
+    return Diagnosis(possible(causes.NO_KNOWN_CAUSE), first, support=others[:2])
 
 
 def outcome_unknown(errors: list[LogLine]) -> Diagnosis:

@@ -1,12 +1,13 @@
 """Failures of a node's shared memory and limits."""
 
-from preflight.causes import host
+from preflight.causes import host, storage
 from preflight.causes.logs import MAPPED_FILE_GONE
 from preflight.explain.signatures.signature import certain, error, fatal, likely, possible
 
 SIGNATURES = (
     fatal("ports exhausted", r"Call to (?:bind|listen) failed ?: Address already in use", means=likely(host.FEW_PORTS)),
     error("open files", r"Too many open files(?!`)", r"too many open files", means=certain(host.FEW_FILES)),
+    error("disk full", r"No space left on device", means=likely(storage.NO_SPACE)),
     # poll() refuses more descriptors than the limit allows, even where few of them are open.
     fatal(
         "poll refused",
