@@ -46,7 +46,7 @@ def test_the_fix_is_for_the_place_that_the_log_shows(lines, place, words):
 def test_a_failed_connection_takes_neither_end_out_of_service():
     lines = [*uses("gpu1", "eno1:10.2.0.1"), *uses("gpu2", "eno1:10.2.0.2")]
     output = "\n".join([*lines, cannot_connect("gpu1", "10.2.0.2", "Connection timed out")])
-    [fault] = outcome_faults(JobOutcome([NodeFailure("gpu1", "exited with status 1")], output))
+    [fault] = outcome_faults(JobOutcome([NodeFailure("gpu1", "exited with status 1")], output), {})
     assert (fault.cause.code.name, fault.rules_out, fault.spared) == ("link.blocked", set(), {"gpu1", "gpu2"})
 
 
