@@ -178,9 +178,7 @@ BARE_NCCL_ERROR = _cause(
 )
 NO_KNOWN_CAUSE = _cause("The job failed, and the log does not show why.", fix=_ALL_LOGS)
 # For a log that has NCCL's debug output already.
-DESPITE_DEBUG_OUTPUT = {
-    cause: replace(cause, fix=_ALL_LOGS) for cause in (UNKNOWN_NCCL_MESSAGE, BARE_NCCL_ERROR)
-}
+DESPITE_DEBUG_OUTPUT = {cause: replace(cause, fix=_ALL_LOGS) for cause in (UNKNOWN_NCCL_MESSAGE, BARE_NCCL_ERROR)}
 OUTCOME_UNKNOWN = _cause("The log shows an error, and not whether the job survived it.", fix=_ALL_LOGS)
 
 STALLED = _cause(
