@@ -22,11 +22,14 @@ FORWARDED_PREFIXES = ("NCCL_", "GLOO_", "TORCH_NCCL_", "FI_", "OFI_NCCL_", "RCCL
 # Container images set these to describe themselves, and NCCL does not read them.
 NOT_SETTINGS = frozenset(("NCCL_VERSION", "NCCL_HOME", "NCCL_ROOT", "NCCL_INCLUDE_DIR", "NCCL_LIB_DIR"))
 
+NODE_TIMEOUT_WITH_RESTARTS = 30.0  # a restart costs less than a long wait
+
 _JUMP_HOST = r"(\w[\w.-]*@)?(\w[\w.-]*|\[[\da-fA-F:.]+\])(:\d+)?"
 
 # Each description completes the message "... is not".
 Port = Annotated[int, Meta(ge=1, le=65535, description="a port from 1 to 65535")]
 Count = Annotated[int, Meta(gt=0, description="a whole number above 0")]
+Times = Annotated[int, Meta(ge=0, description="a whole number of 0 or more")]
 Amount = Annotated[float, Meta(gt=0, le=sys.float_info.max, description="a number above 0")]
 Seconds = Annotated[float, Meta(gt=0, le=86_400, description="a number of seconds above 0, and at most a day")]
 Address = Annotated[
@@ -58,6 +61,8 @@ class Options:
     gpus: Count | None = None
     use_busy_gpus: bool = False
     allow_slower: bool = False
+    need: Count | None = None  # nodes; the others are spares
+    ignore: Sequence[Line] = ()  # CODE or CODE:NODE
 
     framework: Sequence[Literal["vllm", "sglang", "ray", "deepspeed", "accelerate"]] = ()
     require_path: Sequence[Line] = ()
@@ -88,6 +93,8 @@ class Options:
     collective_timeout: Seconds = 60.0
 
     # Only for a job that `run` starts
+    restarts: Times = 0
+    log_dir: Line | None = None
     disconnect_timeout: Seconds = 900.0
     node_timeout: Seconds = 300.0  # as Slurm's SlurmdTimeout
     stop_timeout: Seconds = 30.0  # as Slurm's KillWait
@@ -112,6 +119,7 @@ class Options:
     local_addr: Mapping[str, str] = field(default_factory=dict)
     is_host: Mapping[str, bool] = field(default_factory=dict)
     nproc_per_node: int | None = None  # the same on all
+    most_nodes: int | None = None  # MAX of --nnodes MIN:MAX, where `need` is MIN
 
     def __post_init__(self) -> None:
         for name, kind in _field_types().items():
@@ -119,6 +127,8 @@ class Options:
         for name, value in self.env.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
                 raise InputError(f"--env: {name!r} is not a variable with a text value")
+        for rule in self.ignore:
+            _require_code(rule)
         for path in self.identity:
             if not os.path.isfile(os.path.expanduser(path)):
                 raise InputError(f"--identity: no such file: {path}")
@@ -164,6 +174,21 @@ class Options:
         if self.init_file:
             return False
         return not self.sweep or bool(self.master_addr or self.master_port or self.rendezvous == "c10d")
+
+
+def _require_code(rule: str) -> None:
+    from difflib import get_close_matches
+
+    from preflight.causes import CODES, access  # slow to load, and most runs ignore nothing
+
+    code, colon, nodes = rule.partition(":")
+    if code not in CODES:
+        hint = next((f"did you mean {close}?" for close in get_close_matches(code, CODES, 1)), "")
+        raise InputError(f"--ignore: no finding has the code {code!r}; {hint or 'a code looks like link.blocked'}")
+    if CODES[code] is access.INTERRUPTED.code:
+        raise InputError(f"--ignore: {code} cannot be ignored, since the checks did not finish")
+    if colon and not nodes.strip(", "):
+        raise InputError(f"--ignore: no node follows the colon in {rule!r}")
 
 
 def is_setting(name: str) -> bool:

@@ -9,19 +9,22 @@ from functools import cached_property
 
 from preflight.advice.choice import CandidateNetworks, candidate_networks, chosen_endpoints
 from preflight.advice.drain import causes_to_drain
+from preflight.advice.ignoring import readmitted, with_ignored
 from preflight.advice.moving import with_cost_of_moving
+from preflight.advice.selection import SetAside, further_set_aside
 from preflight.advice.settings import settings_for
 from preflight.advice.symptoms import without_symptoms
 from preflight.causes import Cause
 from preflight.causes.network.connections import UNREACHED
 from preflight.causes.network.interfaces import IFNAME_NO_MATCH, IFNAME_UNREACHABLE
+from preflight.causes.rendezvous import PORT_BLOCKED
 from preflight.checks.access import access_faults
 from preflight.checks.collective.faults import benchmark_faults, collective_faults, skipped_faults
 from preflight.checks.fault import Fault
 from preflight.checks.incomplete import gap_faults, unprobed_faults
 from preflight.checks.job.frameworks import framework_faults
 from preflight.checks.job.needs import missing_faults
-from preflight.checks.job.outcome import outcome_faults
+from preflight.checks.job.outcome import earlier_faults, outcome_faults
 from preflight.checks.network.counters import with_counter_faults
 from preflight.checks.network.gloo import gloo_faults
 from preflight.checks.network.interfaces import broken_endpoints, network_faults
@@ -54,7 +57,8 @@ class Assessment:
     testable: list[str]  # those, and the nodes that only a prediction rules out
     settings: Settings  # for the usable nodes
     master: MasterTrial | None  # one that all of them reached
-    keeps_own_master: bool  # a bug in preflight left the job's master untested, so the job gets it as it is
+    keeps_own_master: bool  # a bug in preflight left it untested, or its fault is ignored, so the job gets it as it is
+    faults_of_job: list[Fault]  # what the failure of COMMAND showed
 
     @cached_property
     def _usable(self) -> set[str]:
@@ -64,9 +68,17 @@ class Assessment:
     def job_nodes(self) -> list[str]:
         """The nodes that the job would run on, the master's first, since only node rank 0 opens the master port."""
         observations = self.view.observations
-        wanted = {*self.usable, *observations.unchecked}
         master = self.master.plan.node if self.master else self.view.intended_master if self.keeps_own_master else None
+        able = sorted([*self.usable, *observations.unchecked], key=lambda node: node != master)
+        wanted = set(able[: observations.options.most_nodes or observations.options.need])
         return sorted((node for node in observations.hosts if node in wanted), key=lambda node: node != master)
+
+    @property
+    def spares(self) -> list[str]:
+        """The nodes that work too, and that the job does not need."""
+        observations = self.view.observations
+        unneeded = {*self.usable, *observations.unchecked}.difference(self.job_nodes)
+        return [node for node in observations.hosts if node in unneeded]
 
     def is_fixed_by_settings(self, fault: Fault) -> bool:
         """Tell whether the settings remove this fault."""
@@ -126,11 +138,11 @@ def _ruled_out(faults: Iterable[Fault]) -> set[str]:
     return {node for fault in faults for node in fault.rules_out}
 
 
-def _remaining(view: ClusterView, faults: Iterable[Fault]) -> list[str]:
+def _remaining(view: ClusterView, faults: Iterable[Fault], set_aside: SetAside) -> list[str]:
     """Return the nodes on the chosen network that no fault rules out, if they are enough for a job."""
-    observations, left_out = view.observations, _ruled_out(faults)
+    observations, left_out = view.observations, _ruled_out(faults) | set_aside.from_job
     nodes = [node for node in view.chosen if node not in left_out]
-    most = len(observations.hosts) - len(observations.aliases)
+    most = observations.options.need or len(observations.hosts) - len(observations.aliases)
     return nodes if len(nodes) + len(observations.unchecked) >= min(2, most) else []
 
 
@@ -170,35 +182,45 @@ def _faults_between_nodes(view: ClusterView, of_nodes: list[Fault]) -> list[Faul
 
 def _unexplained_absences(view: ClusterView, faults: list[Fault]) -> Iterator[Fault]:
     """Report the nodes that the chosen network does not join and no failure names, so none is left out in silence."""
-    named = {node for fault in faults if fault.severity == "fail" for node in fault.nodes}
+    named = {node for fault in faults if fault.severity == "fail" or fault.is_ignored for node in fault.nodes}
     if view.chosen and (absent := [node for node in view.jobs if node not in view.chosen and node not in named]):
         yield Fault(cause=UNREACHED, nodes=dict.fromkeys(absent, f"not joined to the others by {view.main.name}"))
 
 
-def assess(observations: Observations) -> Assessment:
-    """Judge the observations. This is a pure function, and a stage that has not run yet simply adds no fault."""
+def _assess(observations: Observations, set_aside: SetAside) -> Assessment:
+    rules = observations.options.ignore
     jobs = with_logged_transports(jobs_of(observations), logs_of(job_attempt(observations)))
     topology = Topology(observations)
     of_nodes = _downgrade_refuted_predictions(
         [*access_faults(observations), *node_faults(observations, jobs), *missing_faults(observations)], observations
     )
     broken = broken_endpoints(ClusterView(observations, jobs, topology, chosen={}))
-    candidates = (
-        candidate_networks(topology, jobs, jobs.keys() - _ruled_out(of_nodes), broken) if topology.probes else None
-    )
+    fit = jobs.keys() - _ruled_out(of_nodes := with_ignored(of_nodes, rules)) - set_aside.from_job
+    candidates = candidate_networks(topology, jobs, fit, broken, set_aside.from_network) if topology.probes else None
     view = ClusterView(
         observations, jobs, topology, chosen_endpoints(candidates, jobs, observations.samples) if candidates else {}
     )
 
     faults = [*of_nodes, *_faults_between_nodes(view, of_nodes)]
     faults += _unexplained_absences(view, faults)
-    usable = _remaining(view, faults)
+    faults = with_ignored([*faults, *earlier_faults(observations.earlier_attempts)], rules)
+    if endpoints := readmitted(view, faults):
+        joined = view.chosen | endpoints
+        view = ClusterView(observations, jobs, topology, {node: joined[node] for node in jobs if node in joined})
+    usable = _remaining(view, faults, set_aside)
 
     # These depend on which nodes are usable, and rule none out.
     master, of_rendezvous, keeps_own_master = _rendezvous(view, usable)
-    faults += [*of_rendezvous, *skipped_faults(view, usable)]
+    if endpoints and not master:  # the master's port only shows the ignored fault again
+        of_rendezvous = [fault for fault in of_rendezvous if fault.code is not PORT_BLOCKED.code]
+        keeps_own_master = bool(usable)
+    faults = with_ignored([*faults, *of_rendezvous, *skipped_faults(view, usable)], rules)
+    if not master and any(fault.is_ignored and fault.code.column == "master" for fault in faults):
+        keeps_own_master = bool(usable)
+    of_job = []
     if observations.job:  # last, since the checks before the job stand as they were made
-        faults += outcome_faults(observations.job, jobs)
+        of_job = with_ignored(outcome_faults(observations.job, jobs), rules)
+        faults += of_job
         left_out = _ruled_out(faults)
         usable = [node for node in usable if node not in left_out]
     together = set(usable)
@@ -212,8 +234,18 @@ def assess(observations: Observations) -> Assessment:
         candidates=candidates,
         faults=faults,
         usable=usable,
-        testable=_remaining(view, (fault for fault in faults if not fault.predicts)),
+        testable=_remaining(view, (fault for fault in faults if not fault.predicts), set_aside),
         settings=settings_for(view, usable, settings_fixes),
         master=master,
         keeps_own_master=keeps_own_master,
+        faults_of_job=of_job,
     )
+
+
+def assess(observations: Observations) -> Assessment:
+    """Judge the observations. This is a pure function, and a stage that has not run yet simply adds no fault."""
+    set_aside = SetAside()
+    while True:
+        assessment = _assess(observations, set_aside)
+        if set_aside == (set_aside := further_set_aside(assessment, set_aside)):
+            return assessment

@@ -63,10 +63,10 @@ class _Merit(NamedTuple):
 
 
 def candidate_networks(
-    topology: Topology, jobs: Jobs, fit: Collection[str], broken: set[Endpoint]
+    topology: Topology, jobs: Jobs, fit: Collection[str], broken: set[Endpoint], without: Collection[str] = ()
 ) -> CandidateNetworks | None:
     """Return the best networks, or None where no two nodes work together. Unfit nodes count only to break ties."""
-    usable = selectable(jobs) - broken
+    usable = {endpoint for endpoint in selectable(jobs) - broken if endpoint.node not in without}
     networks = [n for n in topology.networks if any(e in usable for e in n.members.values())]
     # With asymmetric routes no group holds every node, and yet each node has an address that all can reach.
     mixed = [endpoint for node in jobs if (endpoint := topology.best_endpoint(node, usable))]
@@ -92,7 +92,7 @@ def candidate_networks(
 
     networks.sort(key=preference, reverse=True)
     best = networks[0]
-    if len(joined[best]) < min(2, len(jobs)):
+    if len(joined[best]) < min(2, len(jobs) - len(without)):
         return None
     return CandidateNetworks(
         joined[best], [n for n in networks if joined[n] == joined[best] and merits[n] == merits[best]]

@@ -89,7 +89,9 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
     evidence = shorten(details, _NODE_LINES) + shorten(further)
     number = len(nodes) or 1
     summary = fill(cause.summary, first.values, number)
-    if first.confidence and first.severity == "info":
+    if first.is_ignored:
+        summary = f"This is ignored (--ignore): {summary}"
+    elif first.confidence and first.severity == "info":
         summary = f"The job went on after this: {summary}"
     fix = [*_fix_lines(faults, number, places), *_alternative_lines(first, number)]
     return Finding(
@@ -106,6 +108,7 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
         action="none" if first.severity == "info" else cause.action,
         column=first.side or cause.column or "",
         drain=[],
+        ignored=first.is_ignored,
         ranks=sorted({rank for fault in faults for rank in fault.ranks}),
     )
 
@@ -113,7 +116,7 @@ def _finding(faults: list[Fault], places: Mapping[str, Place], order: Mapping[st
 def _alike(faults: Iterable[Fault]) -> Iterable[list[Fault]]:
     groups = defaultdict(list)
     for fault in faults:
-        groups[fault.code, fault.severity, fill(fault.cause.summary, fault.values)].append(fault)
+        groups[fault.code, fault.severity, fault.is_ignored, fill(fault.cause.summary, fault.values)].append(fault)
     return groups.values()
 
 

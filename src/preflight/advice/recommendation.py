@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from preflight.advice.assess import Assessment
-from preflight.advice.moving import Slowdown, slowdowns_of_moving
+from preflight.advice.moving import Slowdown
+from preflight.advice.selection import culprits_of, slowdowns_of
 from preflight.advice.settings import secret_settings
 from preflight.checks.fault import BY_MASTER
 from preflight.model.frameworks import RAY_NODE_IP, RAY_PORT
@@ -66,25 +67,10 @@ def _launcher_commands(assessment: Assessment, env: dict[str, str]) -> list[str]
     return commands if frameworks else _torchrun_command(assessment)
 
 
-def _slowdowns(assessment: Assessment) -> list[Slowdown]:
-    """Return the speed that the settings give up, by leaving a network or in any other way."""
-    view, usable = assessment.view, set(assessment.usable)
-    found = list(slowdowns_of_moving(view, usable, assessment.settings))
-    on_sockets = {node for node in usable if not view.jobs[node].transport.is_rdma}
-    for fault in assessment.faults:
-        fix = fault.settings_fix
-        if fix and fix.cost and not fix.chosen and assessment.is_fixed_by_settings(fault):
-            found.append(Slowdown(fix.cost, on_sockets if fix.between and on_sockets else usable & fault.nodes.keys()))
-    return found
-
-
 def _exclude_to_keep_speed(slowdowns: list[Slowdown], usable: list[str]) -> list[str]:
-    """Return the nodes without which no setting costs speed, or none where leaving nodes out does not help."""
-    culprits = {node for slowdown in slowdowns for node in slowdown.because_of}
-    helps = (
-        all(slowdown.because_of for slowdown in slowdowns)
-        and len(usable) - len(culprits) >= min(2, len(usable) - 1) > 0
-    )
+    """Return the nodes without which no setting costs speed, where the others are enough for a job."""
+    culprits = culprits_of(slowdowns)
+    helps = len(usable) - len(culprits) >= min(2, len(usable) - 1) > 0
     return [node for node in usable if node in culprits] if helps else []
 
 
@@ -109,13 +95,14 @@ def recommendation(assessment: Assessment) -> Recommendation | None:
     values = {node: {name: given[node].get(name, jobs[node].env.get(name, "")) for name in names} for node in usable}
     env = {name: Counter(own[name] for own in values.values()).most_common(1)[0][0] for name in names}
     attempt = None if unchecked else assessment.verifying_attempt(usable)
-    slowdowns = _slowdowns(assessment) if usable and not keeps_own else []
+    slowdowns = slowdowns_of(assessment) if usable and not keeps_own else []
     return Recommendation(
         env=env | _master_variables(assessment),
         node_env={node: dict(sorted(own.items() - env.items())) for node, own in values.items() if own != env},
         unset=list(assessment.settings.unset),
         exclude=[name for name in observations.hosts if name not in values and name not in unchecked],
         unchecked=unchecked,
+        spares=assessment.spares,
         verified_by=attempt.backend if attempt else "sockets",
         costs=list(dict.fromkeys(slowdown.cost for slowdown in slowdowns)),
         exclude_to_keep_speed=_exclude_to_keep_speed(slowdowns, usable),

@@ -52,6 +52,7 @@ class Fault:
     evidence: list[str] = field(default_factory=list)
     side: Literal["out", "in"] | None = None  # where a network fault lies in one direction only
     excludes: bool = False  # no job can use these nodes
+    is_ignored: bool = False  # by --ignore
     spared: frozenset[str] = frozenset()  # those of them that stay, such as one end of a bad link
     settings_fix: SettingsFix | None = None
     predicts: Backend | None = None  # it rests on a model, which a passing all_reduce of this backend refutes

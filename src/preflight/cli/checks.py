@@ -13,10 +13,20 @@ import click
 
 from preflight.cli import output
 from preflight.cli.files import files_read
-from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, RUNNING_JOB, STRICT, SWEEP, GroupedCommand, with_flags
+from preflight.cli.flags import (
+    ALLOW_SLOWER,
+    CLUSTER,
+    NEED,
+    REPORT,
+    RUNNING_JOB,
+    STRICT,
+    SWEEP,
+    GroupedCommand,
+    with_flags,
+)
 from preflight.cli.output import say
 from preflight.errors import INTERRUPTED, InputError
-from preflight.options import Options
+from preflight.options import NODE_TIMEOUT_WITH_RESTARTS, Options
 from preflight.redaction import redacted
 
 if TYPE_CHECKING:
@@ -47,6 +57,8 @@ def options_from(flags: dict[str, Any]) -> Options:
     for assignment in flags["env"]:
         if "=" not in assignment:
             raise InputError(f"--env: {assignment!r} is not of the form NAME=VALUE")
+    if flags.get("node_timeout") is None:
+        flags["node_timeout"] = NODE_TIMEOUT_WITH_RESTARTS if flags.get("restarts") else Options.node_timeout
     return Options(**{**flags, "env": dict(assignment.split("=", 1) for assignment in flags["env"])})
 
 
@@ -75,6 +87,12 @@ class _Inputs:
         files = output.Destinations.take_from(flags)
         options = options_from(flags)
         hosts = load_hosts(source, exclude)
+        if options.need and options.need > len(hosts.hosts):
+            raise InputError(f"--need is {options.need}, but the host list has only {len(hosts.hosts)}")
+        if options.ignore:
+            from preflight.advice.ignoring import require_listed_nodes
+
+            require_listed_nodes(options.ignore, hosts)
         files.check([*filter(None, [source]), *exclude, *files_read(options)], options.previous)
         if options.sweep:
             options = replace(options, previous=_previous_sweep(options, hosts, files))
@@ -104,7 +122,14 @@ class _Inputs:
 def _check_and_show(format_name: str, strict: bool, **flags: Any) -> int:
     from preflight.report.outcome import fails
 
-    report = _Inputs.read(flags).check(partial(output.show, format_name=format_name))
+    inputs = _Inputs.read(flags)
+    report = inputs.check(partial(output.show, format_name=format_name))
+    if inputs.options.need and not report.interrupted:
+        from preflight.launch.start import settings_obstacle
+
+        reason = settings_obstacle(report, strict, inputs.options.allow_slower, inputs.options.need)
+        say(f"A job would not be started: {reason}." if reason else "Enough nodes work together for --need.")
+        return int(bool(reason))
     return INTERRUPTED if report.interrupted else int(fails(report, strict))
 
 
@@ -151,7 +176,7 @@ def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **
 
 
 @click.command(cls=TakesCommand)
-@with_flags(*CLUSTER, *REPORT, ALLOW_SLOWER, *RUNNING_JOB)
+@with_flags(*CLUSTER, *REPORT, NEED, ALLOW_SLOWER, *RUNNING_JOB)
 def run(command: Sequence[str], **flags: Any) -> int:
     """Check that a job would start, and verify settings that work.
 

@@ -50,7 +50,7 @@ def _flag(name: str, text: str, metavar: str | None = None, **more: Any) -> Deco
     default = getattr(Options, field, None)
     if choices := choices_of(field):
         more["type"] = click.Choice(choices)
-    if default:
+    if default and "default" not in more:
         more.update(default=default, show_default=True)
     return partial(_add_flag, name=name, help=text, metavar=metavar, **more)
 
@@ -101,6 +101,12 @@ CLUSTER = [
         "What to test",
         _flag("--backend", "For the all_reduce. auto is NCCL with GPUs and Gloo without."),
         _flag("--mesh", "Probe all pairs, or a sample. auto samples TCP above 256 nodes, and RDMA above 32."),
+        _flag(
+            "--ignore",
+            "Report this finding as ignored, and let it stop nothing. Repeatable.",
+            "CODE[:NODE]",
+            multiple=True,
+        ),
         _flag("--use-busy-gpus", "Also test and load GPUs and nodes that are in use.", is_flag=True),
     ),
     *_under(
@@ -150,10 +156,23 @@ CLUSTER = [
 STRICT = _flag("--strict", "Exit with 1 on warnings too.", is_flag=True)
 REPORT = [format_flag("What to print."), STRICT]
 ALLOW_SLOWER = _flag("--allow-slower", "Apply settings that cost speed, such as a slower network.", is_flag=True)
+NEED = _flag(
+    "--need", "Start on the first N nodes that work together. Default: torchrun's --nnodes, else all.", "N", type=int
+)
 RUNNING_JOB = _under(
     "While COMMAND runs",
+    _flag(
+        "--restarts", "How often to start the job again when a node or a link has failed it.", "N", type=int, default=0
+    ),
+    _flag("--log-dir", "Also save each node's output as DIR/NODE.log.", "DIR", type=_FILE),
     _timeout("disconnect", "How long the job goes on without this machine."),
-    _timeout("node", "How long the job goes on with a node that nobody can reach."),
+    _flag(
+        "--node-timeout",
+        "How long the job goes on with a node that nobody can reach. Default: 300, or 30 with --restarts.",
+        "SECONDS",
+        type=float,
+        default=None,
+    ),
     _timeout("stop", "Between SIGTERM and SIGKILL, when the job is ended."),
 )
 SWEEP = _under(

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from preflight.advice.assess import Assessment
 from preflight.hosts import brief, fold
-from preflight.model.report import Report
+from preflight.model.report import Finding, Report
 from preflight.redaction import hide_secrets_in
 from preflight.render.lines import WIDTH, command_lines
-from preflight.report.outcome import fixes_everything, unfixed_failures
-from preflight.text import quote
+from preflight.report.outcome import reason as reason_for
+from preflight.report.outcome import unfixed_failures
+from preflight.text import count, group_by, quote
 
 NOT_STARTED = "The job was not started"
 
@@ -38,28 +39,52 @@ def _ways_on(reason: str, ways: dict[str, str]) -> str:
     return "\n".join([*lines, "Or apply the fixes above, and run the same command again"])
 
 
+def _fix_and_repeat() -> str:
+    return f"Apply the fixes above, and then run this again:\n{_again()}\nIt checks all the nodes anew"
+
+
 def _remaining_failures(report: Report) -> str:
     codes = ", ".join(dict.fromkeys(f.code for f in report.findings if f.severity == "fail" and not f.mended))
     reason, advice = f"no setting fixes {codes or 'the failures'}", report.recommendation
     if not advice or unfixed_failures(report):
-        return f"{reason}.\nApply the fixes above, and then run this again:\n{_again()}\nIt checks all the nodes anew"
+        return f"{reason}.\n{_fix_and_repeat()}"
     left_out = [*advice.exclude, *advice.exclude_to_keep_speed]
     return _ways_on(reason, {f"To go on without {brief(left_out)}": _without(left_out, report)})
 
 
-def settings_obstacle(report: Report, strict: bool, allow_slower: bool) -> str:
+def _left_out(report: Report) -> dict[str, list[Finding]]:
+    """Return the nodes that the recommendation excludes, each with the findings that say why."""
+    reasons: dict[str, list[Finding]] = (
+        {node: [] for node in report.recommendation.exclude} if report.recommendation else {}
+    )
+    for finding in report.findings:
+        for node in finding.nodes if finding.severity != "info" or finding.ignored else ():
+            reasons.get(node, []).append(finding)
+    return reasons
+
+
+def _too_few(report: Report, working: int, need: int) -> str:
+    reason = f"it needs {count(need, 'node')}, and only {working} {'works' if working == 1 else 'work together'}"
+    return f"{reason}.\n{_fix_and_repeat()}"
+
+
+def settings_obstacle(report: Report, strict: bool, allow_slower: bool, need: int | None = None) -> str:
     """Return why the recommended settings may not be applied and what to type next, or nothing."""
     if report.interrupted:
         return "the run was stopped"
-    advice = report.recommendation
-    if not advice or not fixes_everything(report):
+    advice, left_out = report.recommendation, _left_out(report)
+    if need and advice and (working := len(report.nodes) - len(left_out)) < need:
+        return _too_few(report, working, need)
+    is_excused = all(own and all(finding.ignored for finding in own) for own in left_out.values())
+    if not advice or unfixed_failures(report) or not (need or is_excused):
         return _remaining_failures(report)
     if advice.costs and not allow_slower:
-        nodes = advice.exclude_to_keep_speed
+        nodes = [] if need else advice.exclude_to_keep_speed  # or they would have been left out
         ways = {f"To keep the speed, leave out {brief(nodes)}": _without(nodes, report)} if nodes else {}
         ways["To accept the lower speed"] = _again("--allow-slower")
         return _ways_on("the settings that work cost speed", ways)
-    if strict and any(finding.severity == "warn" for finding in report.findings):
+    unused = {*left_out, *advice.spares}
+    if strict and any(f.severity == "warn" and not (f.nodes and unused.issuperset(f.nodes)) for f in report.findings):
         return "there are warnings, and --strict is given"
     return ""
 
@@ -67,7 +92,7 @@ def settings_obstacle(report: Report, strict: bool, allow_slower: bool) -> str:
 def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: bool, fixed_port: bool) -> str:
     """Return why COMMAND may not start, or nothing. `fixed_*` say what torchrun's own options name."""
     options, master = assessment.view.observations.options, assessment.master
-    if reason := settings_obstacle(report, strict, options.allow_slower):
+    if reason := settings_obstacle(report, strict, options.allow_slower, options.need):
         return reason
     if not options.checks_master or assessment.keeps_own_master:
         return ""
@@ -91,10 +116,18 @@ def settings_of(report: Report, node: str) -> dict[str, str]:
 def announcement(report: Report) -> list[str]:
     """Return what must be said before COMMAND starts: even under --allow-slower, the cost is named."""
     assert report.recommendation
+    advice, left_out = report.recommendation, _left_out(report)
+    by_reason = group_by(left_out, lambda node: reason_for(left_out[node]) or "the other nodes are faster without it")
+    lines = [f"Leaving out {brief(nodes)} ({why})." for why, nodes in by_reason.items()]
+    if spares := advice.spares:
+        lines.append(
+            f"{brief(spares)} {'is a spare' if len(spares) == 1 else 'are spares'}, which the job does not need."
+        )
+    unused = {*left_out, *spares}
+    where = f" on {brief(node.name for node in report.nodes if node.name not in unused)}" if unused else ""
     fixed = ", ".join(dict.fromkeys(finding.code for finding in report.findings if finding.mended))
-    verb = "avoid" if report.recommendation.costs else "fix"
-    starting = f"Starting the job with settings that {verb} {fixed}." if fixed else "Starting the job."
-    return [starting, *report.recommendation.costs]
+    settings = f" with settings that {'avoid' if advice.costs else 'fix'} {fixed}" if fixed else ""
+    return [*lines, f"Starting the job{where}{settings}.", *advice.costs]
 
 
 def without_launch_options(report: Report) -> Report:

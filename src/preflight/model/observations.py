@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from preflight.causes import Cause, Column, Place, incomplete
@@ -52,6 +53,16 @@ class Gap:
     error: str
 
 
+@dataclass(frozen=True, slots=True)
+class EarlierFault:
+    """A fault of these nodes' own, which ended an earlier attempt of the job."""
+
+    cause: Cause
+    values: Mapping[str, str]
+    nodes: Mapping[str, str]
+    evidence: list[str]
+
+
 @dataclass(frozen=True)
 class Observations:
     options: Options
@@ -78,6 +89,7 @@ class Observations:
     counters: list[Reading] = field(default_factory=list)  # in order of time
     earlier_sweep: EarlierSweep | None = None
     job: JobOutcome | None = None  # of COMMAND, once it has failed on some node
+    earlier_attempts: Sequence[EarlierFault] = ()
     timings: dict[str, float] = field(default_factory=dict)  # of the stages that ended
     notes: list[str] = field(default_factory=list)
     interrupted: bool = False

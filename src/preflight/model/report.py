@@ -44,6 +44,7 @@ class Finding:
     drain: list[str] | None = None  # those of `nodes` that an admin must repair; None in reports before 0.3.0
     ranks: list[int] = field(default_factory=list)  # of the user's job, where the cause lies with some of them
     machines: dict[str, str] = field(default_factory=dict)  # of those of `nodes` whose machine has another name
+    ignored: bool = False  # by --ignore, which makes its severity "info"
 
     def __post_init__(self) -> None:
         if self.action is None:  # reports of 0.1.0 have none, and get the one that most causes of the code have
@@ -204,6 +205,7 @@ class Recommendation:
     exclude_to_keep_speed: list[str] = field(default_factory=list)  # without these too, the rest need not pay `costs`
     hidden_env: list[str] = field(default_factory=list)  # settings that the job needs too, whose values are not shown
     unchecked: list[str] = field(default_factory=list)  # nodes of the job that a bug in preflight left unchecked
+    spares: list[str] = field(default_factory=list)  # nodes that work too, beyond the number that the job needs
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,7 @@ def _verdict(report: Report, width: int) -> list[Text]:
         summary = " and ".join(parts) or "the job made progress, and the log shows no failure"
     else:
         parts += [f"{count(len(fixed), 'problem')} fixed by settings"] if fixed else []
+        parts += [f"{count(ignored, 'finding')} ignored"] if (ignored := sum(f.ignored for f in left)) else []
         found = " and ".join(parts) or ("" if report.untested or report.interrupted else "no fault found")
         scope = f"{count(len(report.nodes), 'node')} checked in {report.timings.get('total', 0):.1f} s"
         summary = f"{found}; {scope}" if found else scope

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from preflight.hosts import HostList
-from preflight.model.observations import Observations
+from preflight.model.observations import EarlierFault, Observations
 from preflight.model.ranks import backend_of
 from preflight.options import Options
 from preflight.survey import collective, counters, frameworks, gpu_health, rdma, rendezvous, throughput
@@ -99,13 +99,19 @@ async def _stages(cluster: Cluster, inventory: Inventory, hosts: HostList, conne
 
 @asynccontextmanager
 async def survey(
-    hosts: HostList, options: Options, connect: Connect, progress: Progress, stop: asyncio.Event
+    hosts: HostList,
+    options: Options,
+    connect: Connect,
+    progress: Progress,
+    stop: asyncio.Event,
+    earlier_attempts: Sequence[EarlierFault] = (),
 ) -> AsyncIterator[Cluster]:
     """Run the stages, or as many as come before `stop` is set. The agents stay until the block ends."""
     earlier = counters.earlier_sweep(options.previous) if options.previous else None
     names = [host.name for host in hosts.hosts]
     pods = {host.name: host.machine for host in hosts.hosts if host.machine is not None}
     cluster = Cluster(Observations(options, names, pods, notes=hosts.notes, earlier_sweep=earlier), progress)
+    cluster.record(earlier_attempts=earlier_attempts)
     inventory = Inventory(cluster)
     work, stopping = asyncio.create_task(_stages(cluster, inventory, hosts, connect)), asyncio.create_task(stop.wait())
     try:

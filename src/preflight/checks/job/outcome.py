@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from preflight.causes import access, host, logs
@@ -10,6 +11,7 @@ from preflight.checks.fault import Fault
 from preflight.checks.refutation import is_refuted
 from preflight.model.job import Jobs
 from preflight.model.launch import JobOutcome
+from preflight.model.observations import EarlierFault
 
 _ABSENCES = {"down": access.DOWN_IN_JOB, "killed": access.KILLED_IN_JOB, "disconnected": access.DISCONNECTED_FROM_JOB}
 _PLACE_IN_EXCERPT = re.compile(r"^output:[\d,]+: ")  # the user has no such file
@@ -66,4 +68,12 @@ def outcome_faults(outcome: JobOutcome, jobs: Jobs) -> list[Fault]:
             nodes={first.node: first.what},
             evidence=[f"its last line: {first.last_line}" if first.last_line else "it printed nothing"],
         )
+    ]
+
+
+def earlier_faults(earlier: Sequence[EarlierFault]) -> list[Fault]:
+    """Return what ended the job before a restart. Such a node still needs repair, though it may pass the checks now."""
+    return [
+        Fault(cause=fault.cause, values=fault.values, nodes=fault.nodes, evidence=fault.evidence, severity="warn")
+        for fault in earlier
     ]
