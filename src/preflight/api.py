@@ -19,7 +19,10 @@ from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
 from preflight.transport.connector import connector
 
-_INTERNAL = ("forwarded", "active_python", "local_addr", "is_host", "nproc_per_node", "most_nodes", "deepspeed_env")
+_INTERNAL = (
+    *("forwarded", "active_python", "deepspeed_env", "local_addr", "is_host", "nproc_per_node", "most_nodes"),
+    *("script", "needs_torch", "equal_settings_for"),
+)
 
 
 async def check(hosts: HostList, options: Options, progress: Progress, stop: asyncio.Event) -> Report:

@@ -64,7 +64,7 @@ class Options:
     need: Count | None = None  # nodes; the others are spares
     ignore: Sequence[Line] = ()  # CODE or CODE:NODE
 
-    framework: Sequence[Literal["vllm", "sglang", "ray", "deepspeed", "accelerate"]] = ()
+    framework: Sequence[Literal["vllm", "sglang", "ray", "deepspeed", "accelerate", "jax"]] = ()
     require_path: Sequence[Line] = ()
     require_import: Sequence[Module] = ()
     name: Line | None = None  # of the cluster, for the report
@@ -120,6 +120,11 @@ class Options:
     is_host: Mapping[str, bool] = field(default_factory=dict)
     nproc_per_node: int | None = None  # the same on all
     most_nodes: int | None = None  # MAX of --nnodes MIN:MAX, where `need` is MIN
+
+    # Taken from the rest of COMMAND:
+    script: str | None = None
+    needs_torch: bool | None = None  # None where there is no COMMAND
+    equal_settings_for: str | None = None  # a launcher that cannot give each node its own
 
     def __post_init__(self) -> None:
         for name, kind in _field_types().items():

@@ -41,6 +41,7 @@ def prepare(program: str, folder: str) -> dict[str, object]:
         "path": _path(),
         "slurm_step": os.environ.get("SLURM_STEP_ID", ""),
         "slurm_node": os.environ.get("SLURMD_NODENAME", os.uname().nodename),
+        "slurm_variables": [name for name in os.environ if name.startswith("SLURM_")],
     }
 
 

@@ -41,11 +41,14 @@ _OWN_HELP = {
 }
 
 
-def _coordinate(files: output.Destinations, format_name: str, strict: bool, notes: list[str], setup: Setup) -> Outcome:
+def _coordinate(
+    files: output.Destinations, format_name: str, strict: bool, notes: list[str], shown: list[Report], setup: Setup
+) -> Outcome:
     from preflight.gate.node_zero import coordinate
     from preflight.hosts import Host
 
     def present(report: Report) -> None:
+        shown.append(report)
         hosts = [Host(node.name) for node in report.nodes]
         for write in (partial(files.save, report, hosts), partial(output.show, report, format_name)):
             try:
@@ -81,6 +84,8 @@ def _gate(
 ) -> int:
     from preflight.gate import process as own
     from preflight.gate.member import join_node_zero
+    from preflight.launch.command import Command
+    from preflight.launch.spread import refuse_misfits
     from preflight.launch.torchrun import Torchrun
 
     if not 0 < join_timeout <= _DAY_SECONDS:
@@ -88,6 +93,7 @@ def _gate(
     files = output.Destinations.take_from(flags)
     options = options_from(flags)
     os.environ.update(options.env)
+    refuse_misfits(Command.read(command), options)
     torchrun = Torchrun.read(command, os.environ)
     setup = own.set_up(options, command, torchrun, node_rank, nnodes, join_timeout, job_id)
     is_node_zero = setup.process.rank == 0
@@ -96,8 +102,9 @@ def _gate(
             files.check(files_read(options))
         except InputError as error:
             setup = own.with_problem(setup, str(error))
+    shown: list[Report] = []
     run_role = (
-        partial(_coordinate, files, format_name, strict, torchrun.notes)
+        partial(_coordinate, files, format_name, strict, [*torchrun.notes, *Command.read(command).notes], shown)
         if is_node_zero
         else partial(join_node_zero, say=say)
     )
@@ -110,7 +117,7 @@ def _gate(
     if outcome.verdict.status:
         own.leave_cause("\n".join([*outcome.verdict.summary, *outcome.verdict.closing]))
     elif command:
-        own.exec_command(command, setup, torchrun, outcome.settings)
+        own.exec_command(command, setup, torchrun, outcome.settings, next(iter(shown), None))
     return outcome.verdict.status
 
 

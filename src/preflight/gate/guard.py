@@ -110,6 +110,8 @@ def checked_arguments(
         return dict(arguments)
     if call == "needs.describe":
         _check_among(arguments.get("variables"), VARIABLES, "a variable of a framework")
+    if call == "script.describe":  # each node reads the script of its own COMMAND
+        return {**arguments, "path": options.script, "folder": os.curdir}
     if call == "needs.missing":
         _check_among(arguments.get("paths"), options.require_path, "in this node's --require-path")
         _check_among(arguments.get("modules"), options.require_import, "in this node's --require-import")

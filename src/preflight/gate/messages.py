@@ -102,6 +102,9 @@ class Prepare(_Message, frozen=True):
 
     env: dict[str, str]
     unset: list[str]
+    node_rank: int = 0
+    nnodes: int = 1
+    gpus: int = 0
 
 
 class Present(_Message, frozen=True):

@@ -24,6 +24,7 @@ from preflight.gate.verdict import for_all_nodes
 from preflight.hosts import Host, HostList
 from preflight.launch import start
 from preflight.model.gate import GateEvent
+from preflight.model.gpu_use import visible_gpus
 from preflight.model.observations import Loss
 from preflight.model.report import Report
 from preflight.options import Options
@@ -110,12 +111,14 @@ class _Checks:
     def _verdict(self, assessment: Assessment, report: Report) -> wire.Verdict:
         return for_all_nodes(assessment, report, [link.process for link in self._links], self._strict)
 
-    async def _prepare(self, report: Report) -> dict[Link, str]:
+    async def _prepare(self, assessment: Assessment, report: Report) -> dict[Link, str]:
         """Give every process its settings, and return the objections. None starts before all have agreed."""
+        infos, ranks = assessment.view.observations.nodes, {node: rank for rank, node in enumerate(self._nodes)}
 
         def settings(node: str) -> wire.Prepare:
             if self._has_command and report.recommendation:
-                return wire.Prepare(start.settings_of(report, node), report.recommendation.unset)
+                env, gpus = start.settings_of(report, node), len(visible_gpus(infos[node])) if node in infos else 0
+                return wire.Prepare(env, report.recommendation.unset, ranks[node], len(ranks), gpus)
             return wire.Prepare({}, [])
 
         timeout = self._setup.options.agent_timeout
@@ -152,7 +155,7 @@ class _Checks:
     async def run(self, present: Present, stop: asyncio.Event) -> wire.Verdict:
         assessment = await self._survey(stop)
         report = self._report(assessment)
-        if not self._verdict(assessment, report).status and (objections := await self._prepare(report)):
+        if not self._verdict(assessment, report).status and (objections := await self._prepare(assessment, report)):
             assessment = self._reassess(assessment, objections, stop.is_set())
             report = self._report(assessment)
         # Before the verdict is sent, since mpirun and Kubernetes end node 0 as soon as another process has failed.

@@ -7,7 +7,7 @@ import resource
 import shutil
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,11 @@ from preflight.gate.launchers import job_ids
 from preflight.gate.local_agent import FILE_LIMIT
 from preflight.gate.member import Setup
 from preflight.gate.place import find_place, with_master
+from preflight.launch.command import Command
+from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.torchrun import Torchrun, interpreter_of
+from preflight.model.launch import Start
+from preflight.model.report import Report
 from preflight.options import Options
 from preflight.redaction import redact
 from preflight.version import __version__
@@ -60,6 +64,7 @@ def set_up(
     hostname = os.uname().nodename
     place = find_place(os.environ, hostname, rank, count, torchrun)
     options = with_master(torchrun.applied_to(options), os.environ, hostname, place).in_environment(os.environ)
+    options = Command.read(command).applied_to(options)
     program = shutil.which(command[0]) if command else None
     if program and not options.python:
         options = replace(options, python=interpreter_of(os.path.abspath(program)))
@@ -72,11 +77,11 @@ def set_up(
         job=job,
         machine=_machine(),
         has_command=bool(command),
-        runs_torchrun=torchrun.in_command,
+        runs_torchrun=torchrun.in_command or torchrun.program == "accelerate",
         master_addr=options.master_addr,
         fixed_addr=torchrun.fixed_addr,
         fixed_port=torchrun.fixed_port,
-        local_addr=torchrun.local_addr,
+        local_addr=hostname if torchrun.local_addr == "{host}" else torchrun.local_addr,
         is_host=torchrun.is_host,
         visible_gpus={name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ},
     )
@@ -98,8 +103,32 @@ def leave_cause(text: str) -> None:
                 path.write_bytes(redact(text).encode(errors="replace")[:_TERMINATION_LOG_BYTES])
 
 
-def exec_command(command: Sequence[str], setup: Setup, torchrun: Torchrun, settings: wire.Prepare) -> NoReturn:
-    """Replace this process with COMMAND, as if the launcher had started that with the settings."""
+def _started_once(start: Start, setup: Setup, torchrun: Torchrun, added: Mapping[str, str], report: Report) -> Start:
+    """Return how node 0 starts a launcher that reaches the other nodes itself."""
+    from preflight.launch.spread import started_once
+    from preflight.launch.start import settings_of
+
+    assert report.recommendation
+    nodes = [node.name for node in report.nodes if node.name not in report.recommendation.exclude]
+    by_node = {}
+    for rank, node in enumerate(nodes):
+        env = {**added, **settings_of(report, node), "NODE_RANK": str(rank)}
+        by_node[node] = env | (torchrun.variables(setup.options, env, rank, len(nodes)) if torchrun.in_command else {})
+    # The launcher of gate gave this process a rank, which is not that of the job's ranks.
+    env = {name: value for name, value in start.env.items() if name not in ("RANK", "LOCAL_RANK", "WORLD_SIZE")}
+    return started_once(replace(start, env=env), {**setup.options.forwarded, **setup.options.env}, report, by_node)
+
+
+def exec_command(
+    words: Sequence[str], setup: Setup, torchrun: Torchrun, settings: wire.Prepare, report: Report | None
+) -> NoReturn:
+    """Replace this process with COMMAND, as if the launcher had started that with the settings.
+
+    Only node 0 has the `report`, and only node 0 starts a launcher that reaches the other nodes itself.
+    """
+    command, process = Command.read(words), setup.process
+    if command.spreader and not report:
+        raise SystemExit(0)
     env = {name: value for name, value in os.environ.items() if name not in settings.unset} | settings.env
     if "MASTER_ADDR" in settings.env:
         for name, value in torchrun.variables(setup.options, env, setup.process.rank, setup.process.count).items():
@@ -107,10 +136,17 @@ def exec_command(command: Sequence[str], setup: Setup, torchrun: Torchrun, setti
             is_elastic = name == "PET_NNODES" and ":" in env.get(name, "")
             if (torchrun.in_command or name in env) and not is_elastic:
                 env[name] = value
+    place = NodePlace(
+        settings.node_rank, settings.nnodes, process.hostname, settings.gpus, process.count == settings.nnodes
+    )
+    added = variables_on(command, place, env, setup.options, env)
+    start = Start(words_on(command, place, env, setup.options), env | added, settings.unset)
+    if command.spreader and report:
+        start = _started_once(start, setup, torchrun, added, report)
     resource.setrlimit(resource.RLIMIT_NOFILE, FILE_LIMIT)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program inherits that
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], list(command), env)
+        os.execvpe(start.command[0], list(start.command), start.env)
     except OSError as error:
-        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+        raise InputError(f"cannot run {start.command[0]}: {error.strerror}") from None

@@ -12,15 +12,20 @@ from functools import partial
 
 from preflight.advice.assess import Assessment
 from preflight.checks.view import ClusterView
+from preflight.deepspeed import read_env_file
 from preflight.errors import InputError
 from preflight.hosts import HostList, brief
 from preflight.launch import start
+from preflight.launch.command import Command
 from preflight.launch.job import Job
+from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.link import Link
 from preflight.launch.slurm_step import step_variables
+from preflight.launch.spread import refuse_misfits, started_once
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.model import calls
 from preflight.model.addresses import is_link_local
+from preflight.model.gpu_use import visible_gpus
 from preflight.model.launch import NodeFailure, Peer, Readiness, Start
 from preflight.model.report import Finding, Report
 from preflight.options import Options
@@ -80,44 +85,62 @@ def _new_findings(before: Report, after: Report) -> list[Finding]:
 class Launch:
     def __init__(self, command: Sequence[str], hosts: HostList, options: Options, strict: bool) -> None:
         """Take the rendezvous from COMMAND. `options` are the flags alone. Raises InputError."""
-        self._command, self._strict = command, strict
+        self._command, self._strict = Command.read(command), strict
+        refuse_misfits(self._command, options)
         self._torchrun = torchrun = Torchrun.read(command, options.env)
-        self._hosts = replace(hosts, notes=[*hosts.notes, *torchrun.notes])
+        self._hosts = replace(hosts, notes=[*hosts.notes, *torchrun.notes, *self._command.notes])
         torchrun.require_count(len(hosts.hosts), "the host list")
         address = torchrun.local_addr
-        if len(hosts.hosts) > 1 and torchrun.node_rank is not None and torchrun.backend in (None, "static"):
-            raise InputError("torchrun's --node-rank would be the same on every node; leave it out")
+        if len(hosts.hosts) > 1:
+            torchrun.refuse_one_rank()
         if len(hosts.hosts) > 1 and address and _HOST not in address:
             raise InputError(f"torchrun's --local-addr would be the same on every node; write --local-addr {_HOST}")
         self._options = replace(
-            torchrun.applied_to(options),
+            self._command.applied_to(torchrun.applied_to(options)),
             python=options.python or interpreter_of(command[0]),
             local_addr={host.name: address.replace(_HOST, host.target) for host in hosts.hosts} if address else {},
             is_host={host.name: torchrun.is_host for host in hosts.hosts} if torchrun.is_host is not None else {},
         ).in_environment(os.environ)
+        if self._command.step("deepspeed") and self._command.spreader:
+            self._options = replace(self._options, deepspeed_env=read_env_file(os.environ))
 
-    def _command_on(self, node: str) -> list[str]:
+    def _command_on(self, node: str, words: list[str]) -> list[str]:
         template = self._torchrun.local_addr
         if not template:
-            return list(self._command)
+            return words
         own = self._options.local_addr[node]
-        return [word.removesuffix(template) + own if word.endswith(template) else word for word in self._command]
+        return [word.removesuffix(template) + own if word.endswith(template) else word for word in words]
 
     def _starts(self, assessment: Assessment, report: Report, readiness: Mapping[str, Readiness]) -> dict[str, Start]:
         """Return how the job starts on each node, in the order of their ranks."""
         assert report.recommendation
         nodes = assessment.job_nodes
         of_slurm = step_variables([readiness[node] for node in nodes])
+        command, options, infos = self._command, self._options, assessment.view.observations.nodes
+        targets = {host.name: host.target for host in self._hosts.hosts}
         starts = {}
         for rank, node in enumerate(nodes):
-            env = of_slurm[rank] | start.settings_of(report, node)
-            env |= self._torchrun.variables(self._options, env, rank, len(nodes))
-            starts[node] = Start(self._command_on(node), env, report.recommendation.unset)
-        return starts
+            place = NodePlace(rank, len(nodes), targets[node], len(visible_gpus(infos[node])) if node in infos else 0)
+            env = ({} if command.spreader else of_slurm[rank]) | start.settings_of(report, node)
+            env |= self._torchrun.variables(options, env, rank, len(nodes))
+            env |= variables_on(command, place, env, options, options.job_env)
+            words = self._command_on(node, words_on(command, place, env, options))
+            starts[node] = Start(words, env, report.recommendation.unset)
+        return {nodes[0]: self._start_once(starts, report, readiness)} if command.spreader else starts
+
+    def _start_once(self, starts: Mapping[str, Start], report: Report, readiness: Mapping[str, Readiness]) -> Start:
+        """Return how the first node starts a launcher that reaches the others. It sees Slurm's job, and no step."""
+        node, first = next(iter(starts.items()))
+        given = {"PYTHONUNBUFFERED": "1", **self._options.forwarded, **self._options.env}
+        if len({readiness[node].path for node in starts}) == 1:  # with the job's Python first
+            given["PATH"] = readiness[node].path
+        of_job = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_", "SRUN_"))}
+        first = Start(first.command, {**of_job, **first.env}, [*first.unset, *readiness[node].slurm_variables])
+        return started_once(first, given, report, {node: own.env for node, own in starts.items()})
 
     async def _prepare(self, cluster: Cluster) -> tuple[dict[str, Readiness], list[str]]:
         """Enter the current folder on the nodes. Return their answers, and what to say of them. Raises InputError."""
-        program, folder = self._command[0], ""
+        program, folder = self._command.words[0], ""
         with suppress(OSError):  # it has been removed
             folder = os.getcwd()
         answers = await cluster.ask_each(
@@ -142,12 +165,14 @@ class Launch:
             await calls.attach_job(agent, keepers[agent.node])
             return Peer(agent.index, _addresses(view, agent.node, agent.connection.pipe.peer_address), port)
 
+        for node in cluster.agents.keys() - starts.keys() if self._command.spreader else ():
+            cluster.dismiss(node)  # its ports and GPUs are the job's now
         peers = await cluster.ask_each(starts, hand_over)
         if peers.keys() != starts.keys():
             return None
         hosts = {host.name: host for host in self._hosts.hosts}
         links = {Link(cluster.agents.pop(n), keepers[n], partial(connect, hosts[n])): starts[n] for n in starts}
-        counts = self._torchrun.nnodes
+        counts = None if self._command.spreader else self._torchrun.nnodes
         job = Job(links, peers, self._options, least_nodes=max(1, counts.start) if counts else len(links))
         try:
             await job.run(stop)

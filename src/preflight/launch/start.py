@@ -12,6 +12,7 @@ from preflight.hosts import brief, fold
 from preflight.model.report import Finding, Report
 from preflight.redaction import hide_secrets_in
 from preflight.render.lines import WIDTH, command_lines
+from preflight.render.shell import varying_names
 from preflight.report.outcome import reason as reason_for
 from preflight.report.outcome import unfixed_failures
 from preflight.text import count, group_by, quote
@@ -94,6 +95,11 @@ def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: b
     options, master = assessment.view.observations.options, assessment.master
     if reason := settings_obstacle(report, strict, options.allow_slower, options.need):
         return reason
+    if options.equal_settings_for and report.recommendation and (names := varying_names(report.recommendation)):
+        return (
+            f"the nodes need different values of {', '.join(names)}, and this {options.equal_settings_for} command "
+            "gives them all the same. Start the script with torchrun, or with an mpirun of one program"
+        )
     if not options.checks_master or assessment.keeps_own_master:
         return ""
     if not master:
@@ -102,7 +108,7 @@ def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: b
         fixed_port and master.binding.port != options.port
     ):
         return (
-            f"torchrun's options name a master that does not work, and {master.plan.address} with port "
+            f"COMMAND's options name a master that does not work, and {master.plan.address} with port "
             f"{master.binding.port} does; change them, or leave them out"
         )
     return ""

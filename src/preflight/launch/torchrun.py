@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from preflight.errors import InputError
+from preflight.launch.command import PLACEHOLDER, Command
 from preflight.options import Options
 
 _MODULES = ("torch.distributed.run", "torch.distributed.launch")
@@ -22,6 +23,17 @@ _IN_SHELL_TEXT = re.compile(r"(?<![\w.-])(torchrun|torch\.distributed\.(run|laun
 _SWITCHES = ("standalone", "module", "no-python", "run-path", "virtual-local-rank", "use-env", "help")
 _RENDEZVOUS = ("rdzv-backend", "rdzv-endpoint", "rdzv-conf", "local-addr")
 _KNOWN = (*_SWITCHES, *_RENDEZVOUS, "nnodes", "nproc-per-node", "node-rank", "master-addr", "master-port")
+# The launchers that take torchrun's options under other names.
+_SYNONYMS = {
+    "accelerate": {
+        "nnodes": "num_machines",
+        "node-rank": "machine_rank",
+        "rdzv-backend": "rdzv_backend",
+        "master-addr": "main_process_ip",
+        "master-port": "main_process_port",
+    },
+    "deepspeed": {"node-rank": "node_rank", "master-addr": "master_addr", "master-port": "master_port"},
+}
 _TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "false", "f", "no", "n"), False)
 
 
@@ -78,6 +90,19 @@ def _options(arguments: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def _written(command: Command, arguments: Sequence[str] | None) -> tuple[str, dict[str, str]]:
+    """Return the launcher, and its options by torchrun's names. A placeholder leaves the value to preflight."""
+    program, written = "torchrun", _options(arguments or ())
+    if step := command.step(*_SYNONYMS):
+        values = {name: command.value(step, own.replace("_", "-")) for name, own in _SYNONYMS[step.kind].items()}
+        program, written = step.kind, {name: value for name, value in values.items() if value is not None}
+    return program, {name: v for name, v in written.items() if name == "local-addr" or not PLACEHOLDER.search(v)}
+
+
+def _named(program: str, option: str) -> str:
+    return f"{program}'s --{_SYNONYMS.get(program, {}).get(option, option)}"
+
+
 def _is_host(conf: str) -> bool | None:
     pairs = {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in conf.split(","))}
     if "is_host" not in pairs:
@@ -91,6 +116,7 @@ def _is_host(conf: str) -> bool | None:
 class Torchrun:
     """None stands for an option that is not given."""
 
+    program: str = "torchrun"  # or the launcher that has the same options
     in_command: bool = False
     is_hidden: bool = False  # it is in shell text, as after `bash -c`, where its options are not read
     nnodes: range | None = None
@@ -109,7 +135,7 @@ class Torchrun:
     def read(cls, command: Sequence[str], environ: Mapping[str, str]) -> Torchrun:
         """Read COMMAND's options, and the PET_ variables of the rendezvous, which hold for a script's torchrun too."""
         arguments = _arguments(command)
-        written = _options(arguments or ())
+        program, written = _written(Command.read(command), arguments)
         nproc = written.get("nproc-per-node", environ.get("PET_NPROC_PER_NODE", "") if arguments is not None else "")
         nproc_per_node = int(nproc) if re.fullmatch(r"[1-9][0-9]{0,8}", nproc) else None
         if "standalone" in written:
@@ -122,19 +148,20 @@ class Torchrun:
             fixed_addr = fixed_port = "rdzv-endpoint" in written
             if port is None:
                 port = 29400 if backend == "c10d" else 29500
-        elif backend in (None, "static"):
+        elif backend in (None, "static") or program != "torchrun":
             fixed_addr, fixed_port = "master-addr" in written, "master-port" in written
             address = written.get("master-addr")
-            port = whole_number("torchrun's --master-port", written["master-port"]) if fixed_port else None
+            port = whole_number(_named(program, "master-port"), written["master-port"]) if fixed_port else None
         else:
             fixed_addr = fixed_port = False
         has_rank = "node-rank" in written
         return cls(
+            program=program,
             in_command=arguments is not None,
             is_hidden=arguments is None and any(map(_IN_SHELL_TEXT.search, command)),
             nproc_per_node=nproc_per_node,
-            nnodes=node_counts("torchrun's --nnodes", written["nnodes"]) if "nnodes" in written else None,
-            node_rank=whole_number("torchrun's --node-rank", written["node-rank"]) if has_rank else None,
+            nnodes=node_counts(_named(program, "nnodes"), written["nnodes"]) if "nnodes" in written else None,
+            node_rank=whole_number(_named(program, "node-rank"), written["node-rank"]) if has_rank else None,
             backend=backend,
             master_addr=address or None,
             master_port=port or None,  # 0 asks for any free port
@@ -152,7 +179,7 @@ class Torchrun:
             ("--rendezvous", "c10d" if options.rendezvous == "c10d" else None, self.backend, bool(self.backend)),
         ):
             if fixed and ours and ours != theirs:
-                raise InputError(f"{flag} is {ours}, but torchrun is given {theirs}")
+                raise InputError(f"{flag} is {ours}, but {self.program} is given {theirs}")
         return replace(
             options,
             master_addr=options.master_addr or self.master_addr,
@@ -161,11 +188,16 @@ class Torchrun:
             nproc_per_node=self.nproc_per_node,
         )
 
+    def refuse_one_rank(self) -> None:
+        """Refuse a command that several nodes would run with the same rank."""
+        if self.node_rank is not None and self.backend in (None, "static"):
+            raise InputError(f"{_named(self.program, 'node-rank')} would be the same on every node; leave it out")
+
     def require_count(self, count: int, source: str) -> None:
         """Refuse a command that would wait for another number of nodes than `source` has."""
         if self.nnodes is not None and count not in self.nnodes:
             wanted = ":".join(map(str, dict.fromkeys((self.nnodes.start, self.nnodes.stop - 1))))
-            raise InputError(f"torchrun is told that the number of nodes is {wanted}, but {source} has {count}")
+            raise InputError(f"{self.program} is told that the number of nodes is {wanted}, but {source} has {count}")
 
     @property
     def notes(self) -> list[str]:
@@ -203,4 +235,4 @@ def interpreter_of(program: str) -> str | None:
     if _PYTHON.fullmatch(name):
         return program
     beside = (os.path.join(folder, python) for python in ("python", "python3"))
-    return next(filter(os.path.exists, beside), None) if name == "torchrun" else None
+    return next(filter(os.path.exists, beside), None) if name in ("torchrun", *_SYNONYMS) else None

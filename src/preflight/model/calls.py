@@ -18,7 +18,7 @@ from preflight.model.activity import Activity
 from preflight.model.collective import TaskResult
 from preflight.model.counters import Snapshot
 from preflight.model.facts import Facts, Software, TorchRuntime
-from preflight.model.frameworks import VARIABLES, FrameworkFacts
+from preflight.model.frameworks import VARIABLES, FrameworkFacts, Script
 from preflight.model.gpus import Hardware, Reading
 from preflight.model.launch import JobOutput, Peer, Readiness, Standing, Start
 from preflight.model.network import Endpoint, Names, Port, PortOrErrno, Probe, Target
@@ -140,6 +140,12 @@ def missing(agent: Callee) -> Request:
     """Find what is wrong with each of the required paths and modules that the node lacks."""
     paths, modules, timeout = agent.options.require_path, agent.options.require_import, agent.options.import_timeout
     return Request(timeout * len(modules), paths=paths, modules=modules, folder=os.getcwd(), timeout=timeout)
+
+
+@_call("script.describe", Script, Subject("the job's script", "host"), gate=True)
+def script(agent: Callee, folder: str) -> Request:
+    timeout = agent.options.start_timeout
+    return Request(timeout, path=agent.options.script, folder=folder, timeout=timeout)
 
 
 @_call("needs.describe", FrameworkFacts, Subject("the frameworks' addresses", "host"), gate=True)

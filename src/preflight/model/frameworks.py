@@ -30,6 +30,17 @@ class FrameworkFacts:
     accelerate: ConfigFile | None
 
 
+@dataclass(frozen=True, slots=True)
+class Script:
+    """The script that COMMAND names, on one node. Only a regular file has a digest."""
+
+    path: str
+    problem: str = ""
+    sha256: str = ""
+    size: int = 0
+    uses_torch: bool = False
+
+
 class Advertised(NamedTuple):
     """An address that a program gives to its peers, with the reason why it is this one."""
 
@@ -121,6 +132,7 @@ class AccelerateConfig(msgspec.Struct):
 
     num_machines: int = 1
     machine_rank: int = 0
+    num_processes: int = 0  # of all machines
     main_process_ip: str | None = None
     main_process_port: int | None = None
 
@@ -136,9 +148,10 @@ def accelerate_config(text: str) -> AccelerateConfig | str:
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    """What was found out for --framework, --require-path and --require-import."""
+    """What was found out for --framework, --require-path, --require-import and COMMAND's script."""
 
     missing: dict[str, dict[str, str]] = field(default_factory=dict)  # by node, then by path or import
+    scripts: dict[str, Script] = field(default_factory=dict)
     facts: dict[str, FrameworkFacts] = field(default_factory=dict)
     head_ports: dict[int, Binding] = field(default_factory=dict)
     port_scans: list[PortScan] = field(default_factory=list)

@@ -22,6 +22,7 @@ class Readiness:
     path: str  # where the program was looked for
     slurm_step: str  # the id of the step that the agent runs in, if any
     slurm_node: str
+    slurm_variables: Sequence[str] = ()  # the names of those that the agent has
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,5 @@
 """The job's frameworks, software and settings."""
 
-from preflight.causes.job import frameworks, gate, settings, software
+from preflight.causes.job import frameworks, gate, script, settings, software
 
-PARTS = (frameworks, software, settings, gate)
+PARTS = (frameworks, script, software, settings, gate)

@@ -46,16 +46,19 @@ def _torch_problem(info: NodeInfo, observations: Observations, expected: bool) -
 
 
 def torch_faults(observations: Observations) -> Iterator[Fault]:
-    """Report the nodes whose torch is missing or broken, where the job needs one."""
-    expected = observations.options.backend in ("nccl", "gloo") or any(
-        info.software.torch for info in observations.nodes.values()
-    )
+    """Report the nodes whose torch is missing or broken. That stops only a job that is known to need torch."""
+    options, scripts = observations.options, observations.needs.scripts.values()
+    is_asked_for = options.backend in ("nccl", "gloo")
+    expected = is_asked_for or any(info.software.torch for info in observations.nodes.values())
+    is_needed = is_asked_for or any(script.uses_torch for script in scripts)
+    is_needed |= set(options.framework) != {"jax"} if options.needs_torch is None else options.needs_torch
     for name, info in observations.nodes.items():
         if info.software_known and (problem := _torch_problem(info, observations, expected)):
             yield Fault(
                 cause=software.OLD_LIBNCCL if "undefined symbol: nccl" in problem else software.NO_TORCH,
+                severity="fail" if is_needed else "warn",
                 nodes={name: problem},
-                excludes=True,
+                excludes=is_needed,
             )
 
 

@@ -1,0 +1,185 @@
+"""What the words of COMMAND show: its launcher, its script, and whether it needs torch."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from preflight.options import Options
+
+PLACEHOLDER = re.compile(r"(?:^|(?<==))\{(rank|nnodes|master_addr|master_port|host)\}\Z")
+
+# What a program is, by its name.
+_KINDS = {
+    "python": r"python[\d.]*",
+    "shell": r"(ba|da|k|z)?sh",
+    "torchrun": r"torchrun",
+    "accelerate": r"accelerate(-launch)?",
+    "deepspeed": r"deepspeed|ds",
+    "mpirun": r"(mpirun|mpiexec|orterun|prterun)(?!.*\.(py|sh)$).*",
+    "srun": r"srun",
+    "script": r".+\.(py|sh|bash)",
+    "container": r"docker|podman|singularity|apptainer|enroot",
+    "wrapper": r"env|uv|(micro)?mamba|conda|pixi|poetry|pdm|numactl|taskset|time(out)?|nice|nohup|stdbuf|nsys|ncu",
+}
+_MODULES = {
+    **dict.fromkeys(("torch.distributed.run", "torch.distributed.launch"), "torchrun"),
+    **dict.fromkeys(("accelerate.commands.launch", "accelerate.commands.accelerate_cli"), "accelerate"),
+    "deepspeed.launcher.runner": "deepspeed",
+}
+_TORCH_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
+
+# An option takes one value, unless it is listed here or an option, an interpreter or a script follows it.
+_TAKES_TWO = re.compile(r"--?((g|omp|prte|pmix)?mca|g?env)")
+_TAKES_ONE = re.compile(r"-[np]|--?(python|name|(task-)?(pro|epi)log|launch-agent|(bootstrap|launcher)-exec)")
+_TAKES_NONE = re.compile(
+    r"--?(no[-_].+|allow-run-as-root|(no)?oversubscribe|(tag|timestamp)-output|(report|display)-.+|use-hwthread-cpus"
+    r"|g?env(all|none)|prepend-rank|l|label|verbose|v+|quiet|overlap|exclusive|exact|unbuffered|kill-on-bad-exit|K"
+    r"|m|module|cpu|multi[-_]gpu|use[-_].+|same[-_]network|debug|standalone|force_multi|frozen|locked|nv|rm|it|i)"
+)
+_BEFORE_THE_PROGRAM = re.compile(r"run|exec|start|profile|launch|\w+=.*|\d[\w.,-]*", re.DOTALL)
+# After these, a path no longer means what it does in the current folder of a node.
+_MOVES = re.compile(r"(-[CD]|--?(wd|wdir|chdir|cwd|directory|container.*|bcast|preload-.+|path))(=.*)?")
+_TORCH_IN_TEXT = re.compile(r"\b(import|from) torch\b|\btorchrun\b|\btorch\.distributed\.")
+_IN_SHELL_TEXT = re.compile(r"(?:^|[;&|(\n]|\bexec )\s*(?:\w+=\S* +)*(mpirun|mpiexec|srun|deepspeed|accelerate)\S* ")
+
+
+def _kind(word: str) -> str:
+    return next((kind for kind, name in _KINDS.items() if re.fullmatch(name, os.path.basename(word))), "")
+
+
+def _after_options(words: Sequence[str], at: int) -> int:
+    """Return the place of the first word from `at` on that is neither an option nor its value."""
+    while at < len(words) and (words[at].startswith("-") or _BEFORE_THE_PROGRAM.fullmatch(words[at])):
+        word, following = words[at], "".join(words[at + 1 : at + 2])
+        if not word.startswith("-") or word == "--" or "=" in word or re.fullmatch(r"-[A-Za-z]\d+", word):
+            at += 1
+        elif _TAKES_TWO.fullmatch(word) and "=" not in following:
+            at += 3
+        elif _TAKES_ONE.fullmatch(word):
+            at += 2
+        else:
+            ends = _TAKES_NONE.fullmatch(word) or following.startswith("-") or _kind(following) not in ("", "deepspeed")
+            at += 1 if ends else 2
+    return at
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of the programs that start one another. Its options are the words from `start` to `end`."""
+
+    kind: str
+    start: int
+    end: int
+
+
+def _interpreter_step(words: Sequence[str], at: int, kind: str) -> Step:
+    """Read the options of Python or a shell. Where code or a module follows, `end` is the end of COMMAND."""
+    end = at + 1
+    while end < len(words) and words[end].startswith("-"):
+        if words[end] == "-m" and (launcher := _MODULES.get("".join(words[end + 1 : end + 2]))):
+            return Step(launcher, end + 2, _after_options(words, end + 2))
+        if re.fullmatch(r"-[A-Za-z]*c|-" if kind == "shell" else r"-[A-Za-z]*[cm].*|-", words[end]):
+            return Step(kind, at + 1, len(words))
+        end += 2 if re.fullmatch(r"-[WX]|-[a-z]*[oO]" if kind == "shell" else r"-[WX]", words[end]) else 1
+    return Step(kind, at + 1, end)
+
+
+def steps_of(words: Sequence[str], at: int = 0) -> Iterator[Step]:
+    """Follow COMMAND from one program to the next, as far as they are known."""
+    while at < len(words) and (kind := _kind(words[at])):
+        if kind == "script" or (kind == "accelerate" and "launch" not in " ".join(words[at : at + 2])):
+            if kind == "script":
+                yield Step(kind, at + 1, len(words))
+            return
+        if kind in ("python", "shell"):
+            step = _interpreter_step(words, at, kind)
+        else:
+            step = Step(kind, at + 1, _after_options(words, at + 1))
+        yield step
+        at = step.end
+        if step.kind in ("python", "shell"):
+            if at < len(words):
+                yield Step("script", at + 1, len(words))
+            return
+        if kind == "container":  # that was the image
+            at += 1
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[str]
+    steps: Sequence[Step]
+
+    @classmethod
+    def read(cls, words: Sequence[str]) -> Command:
+        return cls(words, list(steps_of(words)))
+
+    def step(self, *kinds: str) -> Step | None:
+        return next((step for step in self.steps if step.kind in kinds), None)
+
+    def options_of(self, step: Step) -> Sequence[str]:
+        return self.words[step.start : step.end]
+
+    def value(self, step: Step, name: str) -> str | None:
+        """Return what a step gives an option, which may be spelt with - or _. A switch gives the word after it."""
+        found, words = None, [*self.options_of(step), ""]
+        for at, word in enumerate(words):
+            key, equals, value = word.partition("=")
+            if key.replace("_", "-") == f"--{name}":
+                found = value if equals else words[at + 1]
+        return found
+
+    @property
+    def spreader(self) -> Step | None:
+        """The launcher that reaches the other nodes itself, and so is started on the first node only."""
+        step = self.step("mpirun", "srun", *_TORCH_LAUNCHERS)
+        if not step or step.kind in ("torchrun", "accelerate"):
+            return None
+        return None if step.kind == "deepspeed" and self.value(step, "no-ssh") is not None else step
+
+    @property
+    def takes_own_settings(self) -> bool:
+        """Whether a shell can stand between the spreader and its one program, to give each node its own values."""
+        step = self.spreader
+        is_plain = {":", "--multi-prog"}.isdisjoint(self.words)
+        return bool(step and step.kind != "deepspeed" and is_plain and step.end < len(self.words))
+
+    @property
+    def script(self) -> str | None:
+        """The job's script, where its path is known to mean the same to preflight as to the job."""
+        step = self.step("script")
+        if not step or self.step("container"):
+            return None
+        *before, path = self.words[: step.start]
+        is_interpreted = self.step("python", "shell", *_TORCH_LAUNCHERS) or self.words[0].endswith("uv")
+        if any(map(_MOVES.fullmatch, before)) or PLACEHOLDER.search(path) or not (is_interpreted or os.sep in path):
+            return None
+        is_module = any(self.value(s, "module") is not None or "-m" in self.options_of(s) for s in self.steps[:-1])
+        return None if is_module else path
+
+    @property
+    def notes(self) -> list[str]:
+        """What the report must say about a launcher that preflight cannot tell anything."""
+        shell = self.step("shell")
+        found = next(filter(None, map(_IN_SHELL_TEXT.search, self.options_of(shell))), None) if shell else None
+        if not found:
+            return []
+        return [
+            f"{found[1]} is inside shell text, which every node runs, so each may start a job of its own. "
+            f"Put {found[1]} directly after --."
+        ]
+
+    def applied_to(self, options: Options) -> Options:
+        """Return the options with what COMMAND asks of the nodes."""
+        if not self.words:
+            return options
+        spreader = self.spreader
+        return replace(
+            options,
+            script=self.script,
+            needs_torch=bool(self.step(*_TORCH_LAUNCHERS)) or any(map(_TORCH_IN_TEXT.search, self.words)),
+            equal_settings_for=spreader.kind if spreader and not self.takes_own_settings else None,
+        )
