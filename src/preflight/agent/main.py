@@ -86,6 +86,9 @@ def main() -> None:
                 request["arguments"].update(channel=channel, request_id=request["id"])
                 answer(channel, request, _function)
             elif request:
-                threading.Thread(target=answer, args=(channel, request, _function), daemon=True).start()
+                try:
+                    threading.Thread(target=answer, args=(channel, request, _function), daemon=True).start()
+                except RuntimeError:  # the limit on threads is reached, which the facts are about to show
+                    answer(channel, request, _function)
     finally:
         _leave()

@@ -182,7 +182,7 @@ LIMITS_PROCESSES = Code(
     column="host",
     eludes_probes=True,
     meaning="`ulimit -u` or the cgroup's `pids.max` leaves too few processes and threads for the node's ranks. This is "
-    "a warning, or a failure where torch cannot start with it.",
+    "a warning, or a failure where there is hardly room for one rank.",
 )
 FEW_PROCESSES = Cause(
     LIMITS_PROCESSES,
@@ -202,6 +202,7 @@ FEW_PROCESSES = Cause(
         "pod": Fix("No field of the manifest raises it. Have the cluster's admin raise the kubelet's podPidsLimit."),
     },
     job_error="can't start new thread, or Resource temporarily unavailable from fork or pthread_create",
+    hides=("check.incomplete",),  # preflight's own processes and threads cannot start either
 )
 
 HOST_CLOCK = Code(

@@ -75,6 +75,11 @@ NAME_UNTESTED = _untested(
     Fix("Give it the node's IP address."),
     "host",
 )
+ROOM_UNKNOWN = _untested(
+    "A file system does not say how much room it has, so --checkpoint-size was not checked.",
+    Fix("An object store has no such limit. Elsewhere, ask the file system's own tool."),
+    "host",
+)
 PORT_RANGE_UNTESTED = _untested(
     "The range of ports was not tested, because no port or file descriptor was free.",
     Fix("Run again when the node is less busy, or raise ulimit -n."),

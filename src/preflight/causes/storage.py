@@ -22,6 +22,7 @@ STORAGE_STALLED = Code(
     meaning="A [folder](storage.md) that the job uses does not answer in time, or gives stale file handles or I/O "
     "errors. Compiler caches on a network file system, which often lead to those, are a warning.",
     confirm_with=_CHECKPOINT_DIR,
+    seen_by=("required",),
 )
 _REMOUNT: dict[Place, Fix] = {
     "host": Fix("If the server is well, end the processes that use the mount, and have an admin mount it again."),
@@ -76,6 +77,7 @@ STORAGE_UNWRITABLE = Code(
     meaning="A [folder](storage.md) that the job writes to is read-only or denied, or the temporary folder cannot "
     "be used.",
     confirm_with=_CHECKPOINT_DIR,
+    seen_by=("required",),
 )
 READ_ONLY = Cause(
     STORAGE_UNWRITABLE,
@@ -119,6 +121,12 @@ NO_TEMPORARY_FOLDER = Cause(
     fix_at=_OTHER_TEMPORARY_FOLDER,
     job_error="No usable temporary directory found",
 )
+TEMPORARY_FOLDER_UNWRITABLE = Cause(
+    STORAGE_UNWRITABLE,
+    "The temporary folder cannot be written. Python falls back on another, and other programs may not.",
+    "configure",
+    fix_at=_OTHER_TEMPORARY_FOLDER,
+)
 TEMPORARY_PATH_TOO_LONG = Cause(
     STORAGE_UNWRITABLE,
     "The temporary folder's path is too long for the Unix sockets that the job makes in it.",
@@ -134,7 +142,7 @@ STORAGE_UNSHARED = Code(
     meaning="The nodes do not see the same files in a [folder](storage.md) that the job needs to share.",
     between_nodes=True,
     confirm_with=_CHECKPOINT_DIR,
-    seen_by=("comparison",),
+    seen_by=("required", "comparison"),
 )
 _SHARE_IT: dict[Place, Fix] = {
     "host": Fix(f"Use a folder on a file system that every node mounts at the same path. {_WHICH_MOUNT}"),
@@ -165,6 +173,7 @@ STORAGE_FULL = Code(
     meaning="A [folder](storage.md) that the job writes to is full, over quota, or has less room than "
     "`--checkpoint-size`.",
     confirm_with=_CHECKPOINT_DIR,
+    seen_by=("required",),
 )
 _ONE_TARGET = (
     "Lustre refuses a write when one target is full, however much the others have free. `lfs df -h` shows each."

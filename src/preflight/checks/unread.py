@@ -14,6 +14,7 @@ _SUBJECTS: dict[str, tuple[str, Column]] = {
     "limits": ("the resource limits", "host"),
     "ports": ("the range of ephemeral ports", "host"),
     "shm": ("/dev/shm", "host"),
+    "paths": ("the temporary folder and the required paths", "host"),
     "nccl": ("the NCCL library", "host"),
     "cards": ("the GPUs on the PCI bus", "gpu"),
     "amd": ("the AMD GPUs", "gpu"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from preflight.causes import Place
 from preflight.model.network import Address, Link
+from preflight.model.storage import PathState
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,14 @@ class ConfFile:
 
 
 @dataclass(frozen=True, slots=True)
+class Pids:
+    """A cgroup's limit on processes and threads."""
+
+    most: int
+    used: int
+
+
+@dataclass(frozen=True, slots=True)
 class Limits:
     """Soft limits. None is unlimited."""
 
@@ -26,6 +35,8 @@ class Limits:
     ports: tuple[int, int]
     address_space: int | None = None  # ulimit -v, in bytes
     ipc_lock: bool = False  # the process has CAP_IPC_LOCK, which waives the memlock limit
+    processes: int | None = None  # ulimit -u, where it binds this user
+    pids: Pids | None = None
 
     @property
     def lockable(self) -> int | None:
@@ -57,6 +68,8 @@ class Facts:
     shm: SharedMemory
     place: Place = "unknown"
     machine: str = ""  # what Kubernetes or the scheduler calls the machine, where a variable says so
+    paths: list[PathState] = field(default_factory=list)
+    clock: float | None = None  # the node's time as it answered
     unread: dict[str, str] = field(default_factory=dict)  # the error of each reader that raised, by its name
 
 

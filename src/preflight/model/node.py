@@ -26,6 +26,7 @@ class NodeInfo:
     names: Names | None = None
     torch: TorchRuntime | None = None
     activity: Activity | None = None  # read only in a sweep
+    clock_ahead: tuple[float, float] | None = None  # of the login node's, in seconds: at least and at most
     software_known: bool = True  # false where reading it failed, which is not the same as having no torch
 
     @cached_property

@@ -17,6 +17,7 @@ from preflight.model.ports import PortScan
 from preflight.model.rdma_probes import RdmaSurvey
 from preflight.model.rendezvous import InitFileTrial, MasterTrial
 from preflight.model.routes import Routing
+from preflight.model.storage import FolderTrial
 from preflight.model.throughput import Transfer
 from preflight.options import Options
 
@@ -80,6 +81,7 @@ class Observations:
     samples: list[Transfer] = field(default_factory=list)  # brief, to compare networks
     moving_samples: list[Transfer] = field(default_factory=list)  # brief, to price a move off a faulty network
     needs: Needs = field(default_factory=Needs)
+    folders: list[FolderTrial] = field(default_factory=list)  # one for each --checkpoint-dir
     rdma: RdmaSurvey = field(default_factory=RdmaSurvey)
     master: list[MasterTrial] = field(default_factory=list)
     init_file: InitFileTrial | None = None

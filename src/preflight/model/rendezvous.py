@@ -20,6 +20,7 @@ class Binding:
 class InitPath:
     size: int = 0
     unwritable: str = ""
+    stalled: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,4 +53,4 @@ class MasterTrial:
 class InitFileTrial:
     paths: dict[str, InitPath]
     planter: str = ""
-    sightings: dict[str, str] = field(default_factory=dict)  # "ok", "unshared", "unlockable", or an error
+    sightings: dict[str, str] = field(default_factory=dict)  # "ok", "unshared", "unlockable", NO_ANSWER or an error

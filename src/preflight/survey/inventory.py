@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -82,11 +83,14 @@ class Inventory:
         cluster, node = self._cluster, host.name
         pipe = await connect(host)
         agent = cluster.adopt(node, index, pipe)
+        asked = time.time()
         facts = await calls.facts(agent)
+        ahead = None if facts.clock is None else (facts.clock - time.time(), facts.clock - asked)
         software = await cluster.ask(node, calls.software)
         names = [facts.hostname, *filter(None, [cluster.options.master_addr])]
         facts = with_own_files(facts, software or Software())
         info = NodeInfo(node, index, facts, software or Software(), pipe.peer_address, software_known=bool(software))
+        info = replace(info, clock_ahead=ahead)
         self._names[node] = asyncio.create_task(cluster.attempt(node, calls.resolve(agent, names)))
         self._equipment[node] = asyncio.create_task(_read_equipment(cluster, node, info.software))
         self._joined.append(info)

@@ -80,6 +80,16 @@ VLLM_ENGINES_APART = Cause(
         "3. The other side failed or is still loading. Its log then says so."
     ),
 )
+PROXY_BETWEEN_NODES = Cause(
+    FRAMEWORK_ADDRESS,
+    "A proxy is set, and no_proxy does not cover the nodes, so HTTP and gRPC between them would go to the proxy.",
+    "configure",
+    Fix(
+        "In the job script, add 127.0.0.1 and each node's address to no_proxy. List them one by one, since not every "
+        "client reads a range. If the job needs no proxy, unset its variables."
+    ),
+    job_error="HTTP 502 or 503 from the proxy, failed to connect to all addresses, or a hang at start-up",
+)
 
 FRAMEWORK_PORT = Code(
     "framework.port",
