@@ -25,7 +25,7 @@ def cluster_where(is_bad, ending=ERROR, size=4, env=HARMLESS, least=1):
 def test_one_bad_variable_among_many_is_named_on_the_nodes_that_have_it():
     for seed in range(30):
         rng = random.Random(seed)
-        name = rng.choice(["NCCL_PROTO", "NCCL_P2P_LEVEL", "NCCL_IB_GID_INDEX", "NCCL_SOMETHING_NEW"])
+        name = rng.choice(["NCCL_NTHREADS", "NCCL_P2P_LEVEL", "NCCL_IB_GID_INDEX", "NCCL_SOMETHING_NEW"])
         ending, size, least = rng.choice([ERROR, HANG, WRONG]), rng.randint(2, 6), rng.randint(1, 2)
         cluster = cluster_where(lambda rank, name=name: rank.env.get(name) == "7", ending, size, least=least)
         holders = sorted(machine.name for machine in rng.sample(cluster.machines, rng.randint(1, size)))
@@ -40,11 +40,11 @@ def test_one_bad_variable_among_many_is_named_on_the_nodes_that_have_it():
 
 
 def test_a_node_that_lacks_what_the_others_have_is_given_it():
-    cluster = cluster_where(lambda rank: "NCCL_MIN_NCHANNELS" not in rank.env, least=2)
-    del cluster["n3"].env["NCCL_MIN_NCHANNELS"]
+    cluster = cluster_where(lambda rank: "NCCL_IB_TC" not in rank.env, least=2)
+    del cluster["n3"].env["NCCL_IB_TC"]
     report = cluster.run()
     assert alarms(report) == [("settings.suspect", "n3")]
-    assert report.recommendation.env["NCCL_MIN_NCHANNELS"] == "4"
+    assert report.recommendation.env["NCCL_IB_TC"] == "106"
 
 
 def test_two_bad_variables_are_both_found_and_a_needed_one_is_kept():
@@ -59,8 +59,8 @@ def test_a_bad_variable_that_was_passed_on_is_not_recommended():
 
 
 def test_a_value_from_a_file_is_overridden_and_the_file_is_named():
-    cluster = cluster_where(lambda rank: rank.env.get("NCCL_ALGO") == "Tree")
-    cluster["n2"].nccl_conf = "NCCL_ALGO=Tree\n"
+    cluster = cluster_where(lambda rank: rank.env.get("NCCL_ALGO") == "Ring")
+    cluster["n2"].nccl_conf = "NCCL_ALGO=Ring\n"
     report = cluster.run()
     assert alarms(report) == [("settings.suspect", "n2")]
     assert "/etc/nccl.conf" in report.findings[0].fix

@@ -210,7 +210,8 @@ def test_a_port_that_reaches_no_peer_is_not_a_plain_pass():
     made = cluster(rails=1)
     ports_of(made, "n2").append(port("mlx5_1", "10.2.0.2"))
     made.fabric.path = breaking("mlx5_1")
-    assert ("check.incomplete", "n2") in alarms(run(made))
+    report = run(made)
+    assert (alarms(report), report.recommendation.env["NCCL_IB_HCA"]) == ([("rdma.path", "n2")], "=mlx5_0")
 
 
 @pytest.mark.parametrize("step", ["open", "connect", "write", "compare"])

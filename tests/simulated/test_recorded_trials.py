@@ -10,11 +10,11 @@ from support.simulation.collective import hangs
 
 @pytest.fixture
 def replay(gpu_cluster):
-    def assess(name):
+    def assess(name, nccl=22809):
         trial = TRIALS[name]
         cluster = gpu_cluster(ONE_H100, trial.size, n2=trial.n2)
         for machine in cluster.machines:
-            machine.torch, machine.nccl = {"version": "2.11.0+cu130", "cuda": "13.0"}, 22809
+            machine.torch, machine.nccl = {"version": "2.11.0+cu130", "cuda": "13.0"}, nccl
         trial.plant(cluster)
         return cluster.assess(**trial.options)
 
@@ -53,7 +53,7 @@ def test_a_cluster_that_works_as_it_is_runs_one_attempt(replay, name):
 
 
 def test_nccls_own_cause_is_shown_once_without_torchs_boilerplate(replay):
-    finding = build_report(replay("all_algo_tree")).findings[0]
+    finding = build_report(replay("all_algo_tree", nccl=22304)).findings[0]  # no rule foretells it there
     assert repr(finding).count("no algorithm/protocol available for function AllGather") == 1
     assert "ProcessGroupNCCL.cpp" not in repr(finding)
     assert finding.job_error == "NCCL error: invalid usage"

@@ -85,7 +85,7 @@ def test_each_setting_is_shown_with_its_source_and_the_first_assignment_wins():
         ("export NCCL_DEBUG=INFO", "'export NCCL_DEBUG'"),
         ("NCCL_SOCKET_IFNAME=eth0, eth1", "' eth1' is taken as a literal name"),
         ("NCCL_IB_DISABLE=true", "reads as 0"),
-        ("NCCL_ALGO=Tree", "most nodes: NCCL_ALGO is not set"),
+        ("NCCL_ALGO=Ring", "most nodes: NCCL_ALGO is not set"),
     ],
 )
 def test_suspect_settings(conf, shown):

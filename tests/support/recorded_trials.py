@@ -147,7 +147,7 @@ TRIALS = {
     "healthy_4": Trial([], size=4),
     "healthy_sweep": Trial([], options={"sweep": True}),
     "all_algo_nvls": _everywhere("all_algo_nvls", "NCCL_ALGO", "NVLS"),
-    "all_algo_tree": _everywhere("all_algo_tree", "NCCL_ALGO", "Tree", "all_gather", shown="all_gather fails"),
+    "all_algo_tree": _everywhere("all_algo_tree", "NCCL_ALGO", "Tree", "all_gather", shown="leaves no algorithm"),
     "all_net_ib": _everywhere("all_net_ib", "NCCL_NET", "IB", least=1),
     "all_family_ipv6": Trial([], plant=_ipv6_family),
     "gpu_one_host_id": _everywhere("gpu_one_host_id", "NCCL_HOSTID", "cluster"),

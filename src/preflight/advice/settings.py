@@ -9,7 +9,7 @@ from preflight.checks.fault import SettingsFix, removal
 from preflight.checks.network.interfaces import broken_endpoints
 from preflight.checks.view import ClusterView
 from preflight.model.job import Jobs, NodeJob
-from preflight.model.nccl import selection
+from preflight.model.nccl import selection, tuning
 from preflight.model.network import Endpoint, first_addresses
 from preflight.model.settings import GLOO_IFNAME, NCCL_FAMILY, NCCL_IFNAME, Settings
 from preflight.model.topology import Topology
@@ -80,8 +80,13 @@ def _gloo_values(view: ClusterView, nodes: list[str]) -> dict[str, str]:
     }
 
 
-def _interface_settings(view: ClusterView, nodes: list[str], keeps_rdma: bool) -> tuple[dict[str, str], SettingsFix]:
-    """Return NCCL_SOCKET_IFNAME for each node, and the change to NCCL_SOCKET_FAMILY that it needs, if any."""
+def _interface_settings(
+    view: ClusterView, nodes: list[str], keeps_rdma: bool, is_faulted: bool
+) -> tuple[dict[str, str], SettingsFix]:
+    """Return NCCL_SOCKET_IFNAME for each node, and the change to NCCL_SOCKET_FAMILY that it needs, if any.
+
+    Where the user's value `is_faulted`, the networks in it that all nodes have are kept, and written anew.
+    """
     jobs = view.jobs
     families = {node: jobs[node].env.get(NCCL_FAMILY, "") for node in nodes}
     own = {
@@ -89,7 +94,12 @@ def _interface_settings(view: ClusterView, nodes: list[str], keeps_rdma: bool) -
         for node in nodes
         if len(jobs[node].env.get(NCCL_IFNAME, "")) > 1
     }
+    if is_faulted:
+        common = {network for network in view.topology.networks if network.members.keys() >= set(nodes)}
+        own = {node: [e for e in found if view.topology.network_of.get(e) in common] for node, found in own.items()}
     kept, rest = _beside_working_choices(view, nodes, own)
+    if kept and is_faulted:
+        return _nccl_values(jobs, {node: own[node] for node in nodes if node in kept} | rest, families), SettingsFix()
     if kept and all(fits_family(jobs[node], endpoints[0]) for node, endpoints in rest.items()):
         return _nccl_values(jobs, rest, families) | {node: jobs[node].env[NCCL_IFNAME] for node in kept}, SettingsFix()
     wanted = {node: view.chosen[node] for node in nodes}
@@ -97,6 +107,17 @@ def _interface_settings(view: ClusterView, nodes: list[str], keeps_rdma: bool) -
         return _nccl_values(jobs, wanted, families), SettingsFix()
     any_family = removal(jobs, NCCL_FAMILY, "AF_UNSPEC") or SettingsFix()
     return _nccl_values(jobs, wanted, dict.fromkeys(nodes, "")), any_family
+
+
+def _bootstrap_fix(jobs: Jobs, values: Mapping[str, str], keeps_rdma: bool) -> list[SettingsFix]:
+    """Take NCCL_OOB_NET_IFNAME away where it names an interface that the new NCCL_SOCKET_IFNAME leaves out."""
+    for node, value in values.items():
+        job = jobs[node]
+        if not keeps_rdma and tuning.is_on(tuning.OOB_ENABLE, job.env, job.version):
+            wanted = selection.parse_filter(job.env.get(tuning.OOB_IFNAME, ""))
+            if not any(wanted.admits(own.interface) for own in _selects(job, {NCCL_IFNAME: value})):
+                return [removal(jobs, tuning.OOB_IFNAME, "") or SettingsFix()]
+    return []
 
 
 def secret_settings(view: ClusterView) -> list[str]:
@@ -110,9 +131,10 @@ def settings_for(view: ClusterView, nodes: list[str], settings_fixes: list[Setti
     if not nodes:
         return Settings()
     keeps_rdma = rdma_carries_data(view.jobs, nodes) and not any(settings_fix.cost for settings_fix in settings_fixes)
-    nccl, family = _interface_settings(view, nodes, keeps_rdma)
-    settings_fixes = [family, *settings_fixes]
-    unset = list(dict.fromkeys(name for settings_fix in settings_fixes for name in settings_fix.unset))
+    is_faulted = any(NCCL_IFNAME in settings_fix.unset for settings_fix in settings_fixes)
+    nccl, family = _interface_settings(view, nodes, keeps_rdma, is_faulted)
+    settings_fixes = [family, *_bootstrap_fix(view.jobs, nccl, keeps_rdma), *settings_fixes]
+    unset = list(dict.fromkeys(name for fix in settings_fixes for name in fix.unset if name != NCCL_IFNAME))
     passed_on = {
         name: value
         for name, value in view.observations.options.job_env.items()

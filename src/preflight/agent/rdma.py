@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 
 from . import host
 from .files import entries
@@ -39,9 +40,25 @@ def _network_libraries(timeout: float) -> list[str]:
         return names  # only a library that was found can crash or hang the loader
 
 
+def _topology_errors(timeout: float) -> dict[str, str]:
+    """Parse each file that NCCL_TOPO_FILE names. That takes a child, since the file may be on a mount that hangs."""
+    errors = {}
+    for path in set(filter(None, _values_of("NCCL_TOPO_FILE"))):
+        from . import children
+
+        with suppress(TimeoutError, children.ChildFailed):
+            errors[path] = children.ask("topology_file.parse_error", timeout, {"path": path}, ("-S",))
+    return {path: error for path, error in errors.items() if error}
+
+
 def describe(timeout: float, root: str = "") -> dict[str, object]:
     """Describe the ports. Libraries cost a child process, so they are looked for only where they can matter."""
     found = _ports(root)
     tcpxo = bool(entries(f"{root}/dev/aperture_devices") or _values_of("NCCL_FASTRAK_IFNAME"))
     matter = found or tcpxo or _values_of("NCCL_NET")
-    return {"ports": found, "tcpxo": tcpxo, "libraries": _network_libraries(timeout) if matter else []}
+    return {
+        "ports": found,
+        "tcpxo": tcpxo,
+        "libraries": _network_libraries(timeout) if matter else [],
+        "topology_errors": _topology_errors(timeout / 4),
+    }

@@ -9,7 +9,7 @@ SHM_SMALL = Code(
     column="host",
     eludes_probes=True,
     meaning="`/dev/shm` is nearly full, or the ranks cannot use it. This is a warning, or a failure on a GPU node "
-    "where it has no room at all.",
+    "where the files of its NCCL release do not fit.",
 )
 _SHM_IN_DOCKER = Fix("Start the container with --shm-size=8g.")
 _SHM_IN_A_POD = Fix(
@@ -153,7 +153,8 @@ LIMITS_PORTS = Code(
     title="Too few ephemeral ports",
     column="host",
     eludes_probes=True,
-    meaning="The node has few ephemeral ports for the number of ranks. This is a warning.",
+    meaning="The node has few ephemeral ports for the number of ranks. This is a warning, or a failure on a GPU "
+    "node where NCCL cannot start with so few.",
 )
 FEW_PORTS = Cause(
     LIMITS_PORTS,

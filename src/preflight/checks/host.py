@@ -1,59 +1,30 @@
-"""Shared memory and resource limits."""
+"""Resource limits."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from preflight.causes import host
 from preflight.checks.fault import Fault
-from preflight.model.facts import SharedMemory
 from preflight.model.gpu_use import visible_gpus
 from preflight.model.job import Jobs, NodeJob
 from preflight.model.observations import Observations
-from preflight.text import count, size
+from preflight.text import count
 
 _ENOUGH_BYTES = 1 << 30
-_ADVISED_FREE_GIB = 8
 _LEAST_COUNT = 1024
 _SPARE_COUNT = 256  # on top of the one connection for each rank that the store holds
-_FATAL_FILES = 64  # with this limit NCCL failed on a single H100
+_FATAL_FILES = 76  # NCCL hangs with 72, and starts with 80
+_PORTS_FOR_A_RANK = 11  # with fewer, NCCL cannot bind all its sockets
 
 _INHERITED = "This is the limit of a login made the way preflight got there; a scheduler's job may have another."
 
 
-def has_room(shm: SharedMemory) -> bool:
-    return shm.writable and (shm.free is None or shm.free >= _ENOUGH_BYTES)
-
-
-def _remount_command(shm: SharedMemory) -> str:
-    # The kernel refuses a size below what is in use.
-    used_gib = math.ceil(((shm.total or 0) - (shm.free or 0)) / 2**30)
-    return f"sudo mount -o remount,size={used_gib + _ADVISED_FREE_GIB}G /dev/shm"
-
-
-def _shared_memory(node: str, job: NodeJob, has_gpus: bool) -> Iterator[Fault]:
-    shm = job.info.facts.shm
-    if has_room(shm):
-        return
-    can_remount = shm.writable and job.info.facts.place not in ("docker", "pod")
-    fatal = has_gpus and not (shm.writable and shm.free)
-    usage = f"{size(shm.free or 0)} free of {size(shm.total or 0)}" if shm.writable else "missing or not writable"
-    yield Fault(
-        cause=host.SHM_FULL if shm.writable else host.SHM_UNWRITABLE,
-        severity="fail" if fatal else "warn",
-        nodes={node: f"/dev/shm: {usage}"},
-        commands={node: _remount_command(shm)} if can_remount else {},
-        excludes=fatal,
-        predicts="nccl",
-    )
-
-
-def _limits(node: str, job: NodeJob, has_gpus: bool, world_size: int) -> Iterator[Fault]:
+def _limits(node: str, job: NodeJob, gpus: int, world_size: int) -> Iterator[Fault]:
     limits, needed = job.info.facts.limits, max(_LEAST_COUNT, world_size + _SPARE_COUNT)
     need = f"{count(world_size, 'rank')} should have at least {needed:,}"
     if limits.files is not None and limits.files < needed:
-        fatal = has_gpus and limits.files <= _FATAL_FILES
+        fatal = gpus > 0 and limits.files <= _FATAL_FILES
         yield Fault(
             cause=host.FEW_FILES,
             severity="fail" if fatal else "warn",
@@ -64,11 +35,14 @@ def _limits(node: str, job: NodeJob, has_gpus: bool, world_size: int) -> Iterato
         )
     low, high = limits.ports
     if high - low + 1 < needed and "ports" not in job.info.unread:
+        fatal = high - low + 1 < _PORTS_FOR_A_RANK * gpus
         yield Fault(
             cause=host.FEW_PORTS,
-            severity="warn",
+            severity="fail" if fatal else "warn",
             nodes={node: f"net.ipv4.ip_local_port_range is {low}-{high}"},
             evidence=[need],
+            excludes=fatal,
+            predicts="nccl",
         )
     if job.transport.is_rdma and (memlock := memlock_fault(node, job)):
         yield memlock
@@ -88,9 +62,8 @@ def memlock_fault(node: str, job: NodeJob) -> Fault | None:
 
 
 def host_faults(observations: Observations, jobs: Jobs) -> Iterator[Fault]:
-    """Report the nodes whose shared memory or limits are too small for a job of this size."""
+    """Report the nodes whose limits are too small for a job of this size."""
     gpus = {node: len(visible_gpus(job.info)) for node, job in jobs.items()}
     world_size = sum(number or 1 for number in gpus.values())
     for node, job in jobs.items():
-        yield from _shared_memory(node, job, bool(gpus[node]))
-        yield from _limits(node, job, bool(gpus[node]), world_size)
+        yield from _limits(node, job, gpus[node], world_size)

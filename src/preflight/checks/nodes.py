@@ -5,10 +5,13 @@ from __future__ import annotations
 from preflight.checks.fault import Fault
 from preflight.checks.gpus.nodes import gpu_faults
 from preflight.checks.host import host_faults
+from preflight.checks.job.agreement import agreement_faults
 from preflight.checks.job.settings import setting_faults
 from preflight.checks.job.software import torch_faults, version_faults
 from preflight.checks.rdma.nodes import rdma_faults
+from preflight.checks.shared_memory import shared_memory_faults
 from preflight.model.job import Jobs
+from preflight.model.master import address_owner
 from preflight.model.observations import Observations
 
 
@@ -19,11 +22,14 @@ def node_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
     # A difference between two nodes names both, so it would outlast being hidden on one. That node is not compared.
     explained = (fault for fault in of_gpus if "versions.mismatch" in fault.cause.hides)
     comparable = with_torch - {node for fault in explained for node in fault.nodes}
+    address = observations.options.master_addr
+    master = address_owner(observations, address) if address else observations.hosts[0]
     nccl_only = [
         *of_gpus,
         *version_faults(observations, comparable),
         *rdma_faults(observations, jobs),
-        *setting_faults(jobs),
+        *setting_faults(jobs, master),
+        *agreement_faults(jobs),
     ]
     faults += [fault.as_warning() for fault in nccl_only] if observations.options.backend == "gloo" else nccl_only
-    return [*faults, *host_faults(observations, jobs)]
+    return [*faults, *shared_memory_faults(jobs), *host_faults(observations, jobs)]

@@ -9,7 +9,8 @@ from preflight.causes import Cause, host
 from preflight.causes.gpus import driver, peers, use
 from preflight.causes.job import software
 from preflight.causes.rdma import memory
-from preflight.checks.host import has_room, memlock_fault
+from preflight.checks.host import memlock_fault
+from preflight.checks.shared_memory import has_room
 from preflight.model.gpu_use import visible_gpus
 from preflight.model.job import NodeJob
 from preflight.model.nccl import versions
@@ -44,6 +45,7 @@ _TESTS: dict[Cause, _Test] = {
     peers.NO_PEER_ACCESS: _Test("cuda", lambda job: len(visible_gpus(job.info)) == 1),
     software.RTX_50_KERNELS: _nccl_is_outside((2,), (2, 26, 2)),
     software.RTX_50_MEMORY_ACCESS: _nccl_is_outside((2, 26), (2, 27)),
+    software.CRASH_WITHOUT_MLX5: _nccl_is_outside((2, 28, 7), (2, 29)),
     software.FUSED_NICS: _nccl_is_outside((2, 25), (2, 27)),
 }
 

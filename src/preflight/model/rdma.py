@@ -100,6 +100,11 @@ class RdmaPort:
         return self.driver == "efa"
 
     @property
+    def may_be_mlx5(self) -> bool:
+        """A software device has no driver to name, and on a PCI device the driver may be unreadable."""
+        return "mlx5" in self.driver + self.device or (bool(self.pci) and not self.driver)
+
+    @property
     def role(self) -> PortRole:
         return PortRole(self.link_layer, self.subnet, self.gbps)
 
@@ -115,6 +120,7 @@ class RdmaFacts:
     ports: list[RdmaPort] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)  # libibverbs and the network plugins that the loader finds
     tcpxo: bool = False  # the node is set up for Google's GPUDirect-TCPXO, which has no RDMA device
+    topology_errors: dict[str, str] = field(default_factory=dict)  # where NCCL's parser stops in each NCCL_TOPO_FILE
 
     @cached_property
     def fabric_ports(self) -> list[RdmaPort]:

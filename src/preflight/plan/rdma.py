@@ -74,6 +74,19 @@ def _from_lone_port(survey: RdmaSurvey, end: End) -> Iterator[Path]:
             yield Path(*sorted((end, peer)))
 
 
+def _in_place_of_missing_ports(survey: RdmaSurvey) -> Iterator[Path]:
+    """Join each node that has no port on a rail to that rail, as NCCL would with the ports that are left."""
+    for name, rail in survey.rails.items():
+        if name in survey.side_rails or len(rail) < 2:
+            continue
+        peers = list(rail.values())
+        layer = survey.ports[peers[0]].link_layer
+        lacking = [ends for node, ends in survey.needed.items() if node not in rail]
+        for at, ends in enumerate(lacking[: len(peers) * _NODES_ACROSS_RAILS]):
+            if end := next((end for end in ends if survey.ports[end].link_layer == layer), None):
+                yield Path(peers[at % len(peers)], end)
+
+
 def first_round(view: ClusterView, survey: RdmaSurvey) -> list[Path]:
     """Return the paths along each rail, and a few across rails unless the job forbids those."""
     paths: list[Path] = []
@@ -85,6 +98,7 @@ def first_round(view: ClusterView, survey: RdmaSurvey) -> list[Path]:
             paths += map(Path._make, combinations(ends, 2))
         elif name not in survey.side_rails:
             paths += _from_lone_port(survey, ends[0])
+    paths += _in_place_of_missing_ports(survey)
     if any(integer(view.jobs[node].env.get(CROSS_NIC, ""), 2) for node in survey.needed):
         paths += _across(survey)
     return list(dict.fromkeys(paths))

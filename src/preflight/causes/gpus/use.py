@@ -35,6 +35,16 @@ RANKS_SHARE_GPU = Cause(
     job_error="Duplicate GPU detected",
     hides=(GPU_COUNT.name,),
 )
+NODES_LOOK_ALIKE = Cause(
+    GPU_DUPLICATE,
+    "These nodes share a host name, a boot id and a GPU's PCI address, so NCCL takes them for two ranks on one GPU.",
+    "configure",
+    Fix(
+        "Give each node its own host name, or its own NCCL_HOSTID. If they are containers on one machine, give each "
+        "its own GPUs."
+    ),
+    job_error="Duplicate GPU detected",
+)
 NO_GPUS = Cause(
     GPU_COUNT,
     "{This node has|These nodes have} no NVIDIA or AMD GPU.",

@@ -46,6 +46,28 @@ DIFFERS = Cause(
     Fix(f"Give it the same value on every node, or unset it. {_AND_THE_FILES}"),
     job_error="Message truncated or a hang, if it is one that the ranks must agree on",
 )
+RANKS_DISAGREE = Cause(
+    SETTINGS_SUSPECT,
+    "A setting that all ranks must agree on differs between nodes.",
+    "configure",
+    DIFFERS.fix,
+    job_error="Message truncated, or a hang",
+)
+FATAL_VALUE = Cause(
+    SETTINGS_SUSPECT,
+    "NCCL cannot start a job with this {variable}.",
+    "configure",
+    Fix(f"Correct or remove it where it is set. {_AND_THE_FILES}"),
+    job_error="invalid usage, invalid argument or internal error, as the job starts",
+)
+UNEVEN_INTERFACES = Cause(
+    SETTINGS_SUSPECT,
+    "NCCL takes more interfaces on some nodes than on others. Before 2.29 that breaks all_to_all, send and recv.",
+    "configure",
+    Fix("Name as many interfaces on every node in NCCL_SOCKET_IFNAME, or use NCCL 2.29 or later."),
+    job_error="Message truncated",
+    column="nccl uses",
+)
 SHARED_HOST_ID = Cause(
     SETTINGS_SUSPECT,
     "Several nodes have one NCCL_HOSTID, so NCCL takes them for one host.",

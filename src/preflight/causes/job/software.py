@@ -135,7 +135,7 @@ VERSIONS_KNOWN_BUG = Code(
     title="This release has a known bug",
     column="host",
     eludes_probes=True,
-    meaning="The log matches a known bug in this release of NCCL or torch.",
+    meaning="The log or the node's hardware matches a known bug in this release of NCCL or torch.",
     between_nodes=True,
     seen_by=("torch",),
 )
@@ -160,6 +160,13 @@ FUSED_NICS = Cause(
     "configure",
     Fix("Use NCCL 2.27 or later, which torch 2.8 brings. On some nodes NCCL_NET_MERGE_LEVEL=LOC avoids it too."),
     job_error="Could not find NET with id 0",
+)
+CRASH_WITHOUT_MLX5 = Cause(
+    VERSIONS_KNOWN_BUG,
+    "NCCL 2.28.7 and 2.28.9 crash as they start on RDMA cards that are not mlx5.",
+    "configure",
+    Fix("Use NCCL 2.29 or later, or turn off the search for such a card on every node:\n  export NCCL_GIN_TYPE=0"),
+    job_error="Segmentation fault, after Initialized NET plugin IB",
 )
 UNSUPPORTED_TOPOLOGY = Cause(
     VERSIONS_KNOWN_BUG,

@@ -66,6 +66,13 @@ DEAD_FABRIC = _dead(
     "RDMA traffic does not get through between any two nodes.",
     fix=Fix(f"{_CHECK_PATH} Until then NCCL_NET=Socket runs the job over TCP, several times slower."),
 )
+RAILS_SHIFTED = _path(
+    "The nodes have different numbers of RDMA ports, so NCCL would pair ports of rails that do not reach each other.",
+    fix=Fix(
+        "Bring back the card that is down or missing; `ibstat` lists those that are left. Until then, leave the node "
+        "out, or name only the rails that every node has in NCCL_IB_HCA."
+    ),
+)
 SMALL_MTU_IN_FABRIC = replace(
     connections.RDMA_MTU,
     summary="Full-size RDMA packets are dropped {where}. A switch may have a smaller MTU.",

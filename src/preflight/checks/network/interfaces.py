@@ -12,6 +12,7 @@ from preflight.checks.network.duplicates import duplicate_faults
 from preflight.checks.network.links import dead_endpoints, link_faults, lone_link_faults
 from preflight.checks.network.mtu import mismatch_faults
 from preflight.checks.network.nat import nat_faults
+from preflight.checks.network.nic_counts import nic_count_faults
 from preflight.checks.network.ports import endpoint_of, port_faults
 from preflight.checks.network.probes import probe_evidence
 from preflight.checks.network.routes import detour_faults, route_faults
@@ -219,7 +220,7 @@ def network_faults(view: ClusterView) -> list[Fault]:
     on_main += _main_faults(view, at_fault)
     of_ports = list(port_faults(view, explained=_misconfigured(view) if view.topology.restrictions else ()))
     if not on_main and not on_sides and all(fault.severity != "fail" for fault in of_ports):
-        on_sides += _unexplained(view)
+        on_sides += list(_unexplained(view)) or nic_count_faults(view)
     found += on_main + [replace(fault, predicts="nccl") for fault in on_sides]
     blamed = _named(fault for fault in on_main + on_sides if fault.cause is not interfaces.WRONG_INTERFACE)
     for network in (view.main, *sides):

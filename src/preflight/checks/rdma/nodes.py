@@ -8,6 +8,7 @@ from preflight.causes.incomplete import RDMA_STATE_UNREAD
 from preflight.checks.fault import Fault
 from preflight.checks.rdma.gids import gid_faults
 from preflight.checks.rdma.ports import port_faults
+from preflight.checks.rdma.releases import release_faults
 from preflight.checks.rdma.transports import named_network_faults, transport_faults
 from preflight.model.job import Jobs
 from preflight.model.observations import Observations
@@ -31,10 +32,10 @@ def rdma_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
     unread = list(_unread_faults(jobs))
     jobs = _without(jobs, unread)
     if len(observations.hosts) < 2:  # one node sends nothing over the network, but NCCL still starts one
-        return list(named_network_faults(jobs))
+        return [*named_network_faults(jobs), *release_faults(jobs)]
     rails = rails_of({node: job.transport.ports for node, job in jobs.items()})
     of_ports = list(port_faults(jobs, rails))
     jobs = _without(jobs, [fault for fault in of_ports if fault.excludes])
     of_names = list(named_network_faults(jobs))
     of_gids = gid_faults(jobs, rails, probed=observations.rdma.probed_nodes)
-    return [*unread, *of_ports, *of_names, *transport_faults(_without(jobs, of_names)), *of_gids]
+    return [*unread, *of_ports, *of_names, *transport_faults(_without(jobs, of_names)), *of_gids, *release_faults(jobs)]

@@ -82,6 +82,36 @@ def _rails_to_drop(probes: Probes, breaks: list[Break], nodes: Collection[str]) 
     return set()
 
 
+def _uneven_rails(probes: Probes, breaks: list[Break]) -> dict[str, list[Path]]:
+    """Return the rails that some nodes lack and cannot reach from their other ports, with the probes that show it."""
+    survey, bad = probes.survey, {end for found in breaks for end in found.ends}
+    uneven = defaultdict(list)
+    for path in probes.failed:
+        for end, other in (path, path[::-1]):
+            is_lacking = other.node not in survey.rails[end.rail] and other in probes.outcome.working
+            if is_lacking and bad.isdisjoint(path) and end.rail not in survey.side_rails:
+                uneven[end.rail].append(path)
+    return uneven
+
+
+def _uneven_fault(probes: Probes, rail: str, paths: list[Path], settings_fix: SettingsFix | None) -> Fault:
+    """Name the nodes that lack the rail, or those that have it where they are the few."""
+    ends = probes.survey.rails[rail]
+    lacking = [node for node in probes.survey.needed if node not in ends]
+    if len(lacking) > len(ends):
+        nodes = {node: f"most nodes have no port to match {end.label}" for node, end in ends.items()}
+    else:
+        nodes = dict.fromkeys(lacking, f"no port to match {rail} of the others")
+    return Fault(
+        cause=causes.RAILS_SHIFTED,
+        nodes=nodes,
+        evidence=describe_paths(probes, paths),
+        settings_fix=settings_fix,
+        excludes=not settings_fix,
+        predicts="nccl",
+    )
+
+
 def _hca_fix(view: ClusterView, dropped: set[str], nodes: Collection[str]) -> SettingsFix:
     survey = view.observations.rdma
 
@@ -177,7 +207,13 @@ def _failure_faults(view: ClusterView) -> Iterator[Fault]:
     staying = [node for node in survey.needed if node in view.jobs and node not in stranded]
     verified = {node for node in staying if not probes.outcome.working.isdisjoint(survey.needed[node])}
     dropped = _rails_to_drop(probes, breaks, verified)
+    uneven = _uneven_rails(probes, breaks)
+    left = survey.rails.keys() - survey.side_rails - dropped
+    if 2 * len(left & uneven.keys()) <= len(left):  # otherwise it is better to lose the nodes
+        dropped |= uneven.keys()
     settings_fix = _hca_fix(view, dropped, staying) if dropped else None
+    for rail, paths in uneven.items():
+        yield _uneven_fault(probes, rail, paths, settings_fix if rail in dropped else None)
     yield from _break_faults(probes, breaks, stranded, settings_fix, dropped)
     yield from _side_faults(probes, [found for found in everything if found.rail in survey.side_rails])
     yield from _cross_rail_faults(view, probes, breaks, dropped)

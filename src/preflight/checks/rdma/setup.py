@@ -85,10 +85,10 @@ def _untested_faults(view: ClusterView) -> Iterator[Fault]:
         or any(gap.column == "rdma" for gap in view.observations.gaps)
     ):
         return
-    labels = defaultdict(list)
+    labels, failed = defaultdict(list), {end for path in survey.failed for end in path}
     for end in survey.untested:
-        # A node with no working port at all has a failure of its own.
-        if end.node in view.jobs and not survey.working.isdisjoint(survey.needed[end.node]):
+        # A port that failed with another rail, and a node with no working port at all, have failures of their own.
+        if end.node in view.jobs and end not in failed and not survey.working.isdisjoint(survey.needed[end.node]):
             labels[end.node].append(end.label)
     for node, own in labels.items():
         yield Fault(cause=incomplete.RDMA_PORT_WITHOUT_PEER, severity="warn", nodes={node: ", ".join(own)})

@@ -36,7 +36,19 @@ def known_bug(logs: JobLogs, failures: list[LogLine]) -> Diagnosis | None:
         releases = [line for line in logs.about(Topic.VERSION) if versions.fullmatch(line.get("version"))]
         if in_nccl and releases and (sign := logs.first(topic)):
             return Diagnosis(meaning, in_nccl[0], [line.node for line in releases], [releases[0], sign])
-    return None
+    return _crash_without_mlx5(logs, failures)
+
+
+def _crash_without_mlx5(logs: JobLogs, failures: list[LogLine]) -> Diagnosis | None:
+    """Find a crash right after NCCL has started its IB network. A rank that gets further names its network."""
+    crash = next((line for line in failures if line.topic is Topic.CRASHED), None)
+    releases = [line for line in logs.about(Topic.VERSION) if line.get("version") in ("2.28.7", "2.28.9")]
+    further = {line.node for line in logs.about(Topic.NETWORK)}
+    stuck = [line for line in logs.about(Topic.VERBS_STARTED) if line.node not in further]
+    if not (crash and releases and stuck):
+        return None
+    nodes = [line.node for line in stuck]
+    return Diagnosis(likely(software.CRASH_WITHOUT_MLX5), crash, nodes, [releases[0], stuck[0]])
 
 
 def garbage_address(line: LogLine, logs: JobLogs) -> Diagnosis:

@@ -44,6 +44,7 @@ SIGNATURES = (
         r"Using (?:in|ex)ternal Network (?P<network>\w{1,40})",
         topic=Topic.NETWORK,
     ),
+    fact("own IB network started", r"Initialized NET plugin IB(?!\w)", topic=Topic.VERBS_STARTED),
     fact(
         "interface filter",
         r"NCCL_SOCKET_IFNAME set (?:by environment )?to (?P<filter>\S{1,200})",

@@ -11,6 +11,7 @@ class Topic(Enum):
     BOOTSTRAP = auto()
     SOCKETS = auto()
     NETWORK = auto()
+    VERBS_STARTED = auto()
     INTERFACE_FILTER = auto()
     SETTING = auto()
     MEMLOCK = auto()

@@ -76,6 +76,12 @@ def _plugins_are_off(env: Mapping[str, str]) -> bool:
     return env.get("NCCL_NET_PLUGIN", "").lower() == "none"
 
 
+def uses_own_verbs(facts: RdmaFacts, env: Mapping[str, str]) -> bool:
+    """Tell whether NCCL's own IB network drives the ports, and no plugin."""
+    has_no_rival = not has_plugin(facts) or _plugins_are_off(env) or env.get("NCCL_NET", "").lower() == "ib"
+    return has_no_rival and transport(facts, env).is_verbs
+
+
 def _data_ports(ports: list[RdmaPort]) -> list[RdmaPort]:
     """Return the fast ports of the link layer that has the most bandwidth.
 
