@@ -62,18 +62,22 @@ def test_slurm_gate_stops_a_job_that_cannot_start_and_starts_one_that_can(awkwar
     assert "link.blocked" in (awkward.folder / "job.log").read_text()
 
 
-def test_nightly_sweep_fails_for_as_long_as_a_node_does(lab):
+def test_nightly_sweep_is_red_while_a_node_is_slow_and_tells_of_each_change(lab):
     lab.cluster(3).start().env["PATH"] += f":{BIN}"
-    lab.sh("mkdir kept; echo 'n[1-3]' > nodes.txt")
-    quick = ["--hosts", "nodes.txt", "--backend", "none", "--transfer-seconds", "0.3"]
+    quick = ["--hosts", "n[1-3]", "--backend", "none", "--transfer-seconds", "0.3"]
     for node in lab.nodes:
-        lab.shape(node, "eth0", "20mbit")
+        lab.shape(node, "eth0", "5mbit" if node == "n2" else "40mbit")
 
     def night():
-        return lab.run([EXAMPLES / "nightly_sweep.sh", "kept", *quick]).status
+        return lab.run([EXAMPLES / "nightly_sweep.sh", "kept", *quick], env={"NOTIFY": "cat >> messages"}).status
 
+    assert (night(), night()) == (1, 1)
+    assert 'preflight_verdict{verdict="warn"} 1' in (lab.folder / "kept/preflight.prom").read_text()
+    lab.shape("n2", "eth0", "40mbit")
     assert night() == 0
-    for node in lab.nodes:
+    messages = (lab.folder / "messages").read_text()
+    assert (messages.count("is red"), messages.count("is green")) == (1, 1) and "n2  # link.slow" in messages
+    for node in lab.nodes:  # a fault of all nodes drains nobody
         lab.firewall(node, "meta l4proto tcp reject with tcp reset")
     assert (night(), night()) == (1, 1)
     assert 'preflight_verdict{verdict="fail"} 1' in (lab.folder / "kept/preflight.prom").read_text()

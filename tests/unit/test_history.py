@@ -84,3 +84,12 @@ def test_the_page_has_a_trend_for_each_node_and_escapes_their_text(tmp_path):
     page = render_history_html(history(save(tmp_path, [healthy(), saying(MARKUP), saying(MARKUP)])))
     assert page.count("<polyline") == 6
     assert "<img" not in page
+
+
+def test_a_node_is_healthy_again_only_once_it_was_measured_again(tmp_path):
+    slow, busy = with_finding(healthy(), "link.slow", "warn", "gpu2"), with_network(healthy(), transfers=[])
+    assert history(save(tmp_path, [slow, busy])).nodes[1].healthy_since == ""
+    found = history(save(tmp_path, [slow, busy, healthy(), healthy(), healthy()]))
+    assert "gpu2: healthy again since 2026-03-03" in render_history(found)
+    page = render_history_html(found)
+    assert all(f">2026-03-0{day}</text>" in page for day in (1, 3, 5)) and '<header class="pass">' in page

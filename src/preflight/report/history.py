@@ -63,6 +63,7 @@ class _Sweep:
     statuses: dict[str, Status]
     codes: dict[str, set[str]]  # of the warnings and failures, by node
     gbps: dict[_Link, float]
+    loaded: set[str]  # the nodes whose throughput was measured
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,7 @@ class NodeHistory:
     first: str  # when a finding first named it, and last
     last: str
     since: str  # the start of an unbroken run of findings up to the node's latest report, if there is one
+    healthy_since: str  # or else the first report that could have shown its last findings, and did not
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,13 +142,21 @@ def _load(path: Path) -> _Sweep:
         for node in finding.nodes if finding.severity != "info" else ():
             codes[node].add(finding.code)
     statuses = {node.name: node.status for node in saved.nodes}
-    return _Sweep(saved.started, time, saved.name, statuses, dict(codes), _speeds(saved))
+    loaded = {node for network in saved.networks for t in network.transfers for node in (t.source, t.target)}
+    return _Sweep(saved.started, time, saved.name, statuses, dict(codes), _speeds(saved), loaded)
 
 
 def _files(paths: Iterable[str]) -> list[Path]:
     """Return the files, and the JSON files in the folders. One that a link also leads to counts once."""
     found = [file for path in map(Path, paths) for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
     return list({os.path.realpath(file): file for file in reversed(found)}.values())[::-1]
+
+
+def _healthy_since(node: str, sweeps: list[_Sweep], last_named: _Sweep) -> str:
+    """A node that was slow, and has since been too busy to measure, has not been seen to recover."""
+    later = itertools.dropwhile(lambda sweep: sweep is not last_named, sweeps)
+    passed = (sweep for sweep in later if node not in sweep.codes and sweep.statuses.get(node, "skipped") != "skipped")
+    return next((sweep.started for sweep in passed if node in sweep.loaded or node not in last_named.loaded), "")
 
 
 def _node_history(node: str, sweeps: list[_Sweep], links: list[_Link]) -> NodeHistory:
@@ -162,6 +172,7 @@ def _node_history(node: str, sweeps: list[_Sweep], links: list[_Link]) -> NodeHi
         first=named[0].started if named else "",
         last=named[-1].started if named else "",
         since=unbroken[-1].started if unbroken else "",
+        healthy_since=_healthy_since(node, sweeps, named[-1]) if named else "",
     )
 
 
