@@ -1,4 +1,4 @@
-# Four pods check one another, and then start torchrun. The image needs torch and nccl-preflight.
+# Three pods check one another, and then start torchrun. The Dockerfile beside this adds preflight to an image.
 #   kubectl create secret generic preflight --from-literal=token="$(openssl rand -hex 16)"
 #   kubectl apply -f indexed-job.yaml
 apiVersion: v1
@@ -17,8 +17,8 @@ metadata:
   name: train
 spec:
   completionMode: Indexed
-  completions: 4
-  parallelism: 4
+  completions: 3
+  parallelism: 3
   backoffLimit: 0
   template:
     spec:
@@ -26,11 +26,15 @@ spec:
       restartPolicy: Never
       containers:
         - name: train
-          image: registry.example.com/train:latest
+          image: registry.example.com/train:1.0
           # An indexed Job tells a pod its index, and not the number of pods.
-          command: [preflight, gate, --nnodes=4, --master-addr=train-0.train, --]
-          args: [torchrun, --nproc-per-node=8, train.py]
+          command: [preflight, gate, --nnodes=3, --master-addr=train-0.train, --]
+          args: [torchrun, --nproc-per-node=auto, train.py]
           env:
+            - name: NODE_NAME  # findings then name the machine and the pod
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: PREFLIGHT_JOB_ID  # keeps out the pods of an earlier Job with this name
               valueFrom:
                 fieldRef:

@@ -84,6 +84,7 @@ def test_every_metric_is_documented():
     page = (ROOT / "docs" / "reports.md").read_text()
     documented = set(re.findall(r"^\| `preflight_(\w+)`", page, re.MULTILINE))
     write = RdmaPair("gpu1", "mlx5_0", "gpu2", "mlx5_0", "pass", "InfiniBand", gbps=380)
+    report.nodes[0] = replace(report.nodes[0], machine="rack1-gpu1")
     report = replace(report, collectives=[*report.collectives, alone], rdma_pairs=[write])
     assert {key[0] for key in scrape(report)} == documented
 

@@ -22,10 +22,12 @@ class JobIdentity(msgspec.Struct, frozen=True):
     uid: int
     ids: dict[str, str]  # by the variable or flag that gives each
     port: int
+    names: dict[str, str] = {}  # what Kubernetes shows a pod of its job, such as the namespace; some pods see less
 
     def __str__(self) -> str:
         user = [] if self.uid < 0 else [f"user {self.user or self.uid}"]
-        ids = [f"{name}={value}" for name, value in self.ids.items()] or ["no job id"]
+        ids = [f"{name}={value}" for name, value in self.ids.items()]
+        ids = [*ids, *(f"{kind} {name}" for kind, name in self.names.items())] or ["no job id"]
         return one_line(", ".join([*user, *ids, f"master port {self.port}"]))[:300]
 
     def matches(self, other: JobIdentity | None) -> bool:
@@ -36,7 +38,8 @@ class JobIdentity(msgspec.Struct, frozen=True):
         # mpirun passes an outer launcher's variables only to the processes of its own node.
         shared = self.ids.keys() & other.ids.keys()
         same_ids = all(self.ids[name] == other.ids[name] for name in shared) if shared else self.ids == other.ids
-        return same_user and same_ids
+        same_names = all(other.names.get(kind, name) == name for kind, name in self.names.items())
+        return same_user and same_ids and same_names
 
     @property
     def spare_ports(self) -> list[int]:
@@ -45,7 +48,9 @@ class JobIdentity(msgspec.Struct, frozen=True):
         return [ports[seed % len(ports)] for ports in _SPARE_RANGES]
 
 
-def identity_of(launcher_ids: Mapping[str, str], given_id: str | None, port: int) -> JobIdentity:
+def identity_of(
+    launcher_ids: Mapping[str, str], given_id: str | None, port: int, names: Mapping[str, str] | None = None
+) -> JobIdentity:
     """Return this process's job. `given_id` is --job-id, which stands in for both the user and the launcher's ids."""
     if given_id:
         return JobIdentity("", -1, {"--job-id": one_line(given_id)[:200]}, port)
@@ -54,4 +59,4 @@ def identity_of(launcher_ids: Mapping[str, str], given_id: str | None, port: int
     except KeyError:
         user = ""
     ids = {name: one_line(value)[:200] for name, value in launcher_ids.items()}
-    return JobIdentity(one_line(user), os.getuid(), ids, port)
+    return JobIdentity(one_line(user), os.getuid(), ids, port, dict(names or {}))

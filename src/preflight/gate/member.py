@@ -18,6 +18,7 @@ from preflight.gate import messages as wire
 from preflight.gate.destinations import Destinations, is_this_machine, own_addresses
 from preflight.gate.identity import JobIdentity
 from preflight.gate.local_agent import LocalAgent
+from preflight.gate.pod import OwnPod
 from preflight.model.calls import CALLS
 from preflight.model.gate import EventKind, GateEvent
 from preflight.options import Options
@@ -39,6 +40,7 @@ class Setup:
     job: JobIdentity
     token: str
     deadline: float  # for joining, on the monotonic clock
+    pod: OwnPod | None = None
 
     def within_deadline(self, seconds: float) -> float:
         return min(seconds, max(_SHORTEST_WAIT_SECONDS, self.deadline - time.monotonic()))
@@ -198,8 +200,8 @@ def _alone(setup: Setup, kind: EventKind, detail: str) -> Outcome:
     """Return the outcome of a process that gets no verdict from node 0."""
     from preflight.gate.verdict import for_lone_node  # the checks are slow to import, and most members need none
 
-    event = GateEvent(setup.process.hostname, kind, detail)
-    return Outcome(for_lone_node(event, setup.options, setup.process.has_command))
+    event = GateEvent(setup.process.pod or setup.process.hostname, kind, detail)
+    return Outcome(for_lone_node(event, setup.options, setup.process))
 
 
 class _Search:

@@ -38,6 +38,8 @@ class Process(msgspec.Struct, frozen=True):
     version: str
     job: JobIdentity | None = None
     machine: str = ""  # equal for the processes of one node
+    pod: str = ""  # its name, if that is known
+    pod_machine: str | None = None  # None outside a pod, and empty where it is not known
     has_command: bool = False
     runs_torchrun: bool = False
     master_addr: str | None = None
@@ -120,6 +122,7 @@ class Verdict(_Message, frozen=True):
     status: int
     summary: list[str]  # for the nodes that do not print the report
     closing: list[str]  # why COMMAND does not start, or what it starts with
+    causes: list[str] = []  # each code with its nodes and machines, for where there is little room
 
 
 class BadInput(_Message, frozen=True):

@@ -31,6 +31,7 @@ from preflight.options import Options
 from preflight.survey.cluster import NoProgress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch, until_signal
+from preflight.text import one_line
 from preflight.transport.pipe import NodeLost, Pipe, in_thread
 
 Present = Callable[[Report], None]
@@ -76,6 +77,11 @@ class _Checks:
         self._has_command = setup.process.has_command
         self._stopwatch = Stopwatch()
 
+    def _host(self, node: Node) -> Host:
+        """A node that did not join is taken for a pod if node 0 is one."""
+        machine = node.process.pod_machine if node.links else "" if self._setup.pod else None
+        return Host(node.name, machine=machine and one_line(machine)[:253])
+
     async def _connect(self, host: Host) -> Pipe:
         node = self._nodes[host.name]
         if not node.links:
@@ -98,7 +104,7 @@ class _Checks:
         # The master check tries an address that is on no interface only where it is known to lead to the node.
         for address, _ in Counter(filter(None, (link.reached_node_zero_at for link in self._links))).most_common(1):
             nodes[0].links[0].peer_address = address
-        hosts, options = HostList(list(map(Host, self._nodes)), self._notes), _job_options(self._setup.options, nodes)
+        hosts, options = HostList(list(map(self._host, nodes)), self._notes), _job_options(self._setup.options, nodes)
         async with survey(hosts, options, self._connect, NoProgress(), stop) as cluster:
             if events := list(_gpu_events(nodes)):
                 cluster.record(gate=events)
@@ -164,7 +170,9 @@ class _Checks:
         if not verdict.status and (latest := self._reassess(assessment, {}, stop.is_set())) is not assessment:
             verdict = self._verdict(latest, self._report(latest))
             # Node 0 prints only the closing lines, and the report that it has printed says none of this.
-            return wire.Verdict(verdict.status, verdict.summary[:1], [*verdict.summary[1:], *verdict.closing])
+            return wire.Verdict(
+                verdict.status, verdict.summary[:1], [*verdict.summary[1:], *verdict.closing], verdict.causes
+            )
         return verdict
 
 

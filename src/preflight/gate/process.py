@@ -22,6 +22,7 @@ from preflight.gate.launchers import job_ids
 from preflight.gate.local_agent import FILE_LIMIT
 from preflight.gate.member import Setup
 from preflight.gate.place import find_place, with_master
+from preflight.gate.pod import job_names, own_pod
 from preflight.launch.command import Command
 from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.torchrun import Torchrun, interpreter_of
@@ -34,7 +35,8 @@ from preflight.version import __version__
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _BAD_INPUT_JOIN_SECONDS = 5.0
 _TERMINATION_LOG, _SAGEMAKER_FAILURE = Path("/dev/termination-log"), Path("/opt/ml/output/failure")
-_TERMINATION_LOG_BYTES = 4096
+# The kubelet keeps 4,096 bytes of a container's message, and less in a pod with over three containers.
+_MESSAGE_BYTES, _SAFE_MESSAGE_BYTES = 4096, 1024
 
 
 def _machine() -> str:
@@ -68,7 +70,9 @@ def set_up(
     program = shutil.which(command[0]) if command else None
     if program and not options.python:
         options = replace(options, python=interpreter_of(os.path.abspath(program)))
-    job = identity_of(job_ids(os.environ, hostname, place.count), job_id, options.port)
+    pod = own_pod(os.environ)
+    names = job_names(pod, os.environ, hostname, place.rank) if pod else {}
+    job = identity_of(job_ids(os.environ, hostname, place.count), job_id, options.port, names)
     process = wire.Process(
         rank=place.rank,
         count=place.count,
@@ -76,6 +80,8 @@ def set_up(
         version=__version__,
         job=job,
         machine=_machine(),
+        pod=pod.name if pod else "",
+        pod_machine=pod.machine if pod else None,
         has_command=bool(command),
         runs_torchrun=torchrun.in_command or torchrun.program == "accelerate",
         master_addr=options.master_addr,
@@ -85,7 +91,7 @@ def set_up(
         is_host=torchrun.is_host,
         visible_gpus={name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ},
     )
-    setup = Setup(options, process, job, os.environ.get("PREFLIGHT_TOKEN", ""), time.monotonic() + seconds)
+    setup = Setup(options, process, job, os.environ.get("PREFLIGHT_TOKEN", ""), time.monotonic() + seconds, pod)
     return with_problem(setup, f"no such command: {command[0]}") if command and not program else setup
 
 
@@ -95,12 +101,22 @@ def with_problem(setup: Setup, problem: str) -> Setup:
     return replace(setup, process=process, deadline=min(setup.deadline, time.monotonic() + _BAD_INPUT_JOIN_SECONDS))
 
 
-def leave_cause(text: str) -> None:
+def failure_message(text: str, causes: Sequence[str]) -> bytes:
+    """Fit a failure into a termination message. If its end may be cut off, a list of all the causes goes first."""
+    message = redact(text).encode(errors="replace")
+    if len(message) > _SAFE_MESSAGE_BYTES:
+        message = redact("\n".join([*causes, text])).encode(errors="replace")
+    return message[:_MESSAGE_BYTES].decode(errors="ignore").encode()
+
+
+def leave_cause(text: str, causes: Sequence[str] = ()) -> None:
     """Write the cause of a failure where Kubernetes and SageMaker show it."""
-    for path, exists in ((_TERMINATION_LOG, _TERMINATION_LOG), (_SAGEMAKER_FAILURE, _SAGEMAKER_FAILURE.parent)):
+    pod = own_pod(os.environ)
+    log = Path(pod.message_path) if pod and pod.message_path else _TERMINATION_LOG
+    for path, exists in ((log, log), (_SAGEMAKER_FAILURE, _SAGEMAKER_FAILURE.parent)):
         with suppress(OSError):
             if exists.exists():
-                path.write_bytes(redact(text).encode(errors="replace")[:_TERMINATION_LOG_BYTES])
+                path.write_bytes(failure_message(text, causes))
 
 
 def _started_once(start: Start, setup: Setup, torchrun: Torchrun, added: Mapping[str, str], report: Report) -> Start:

@@ -132,7 +132,7 @@ class Roster:
         nodes: dict[int, Node] = {}
         names: set[str] = set()
         for (hostname, _), links in machines.items():
-            rank, name = links[0].process.rank, one_line(hostname)[:253]
+            rank, name = links[0].process.rank, one_line(links[0].process.pod or hostname)[:253]
             if name in names:  # cloned machines can share a host name
                 name = f"{name}-rank{rank}"
             names.add(name)
