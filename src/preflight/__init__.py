@@ -9,17 +9,13 @@ from preflight.version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from preflight.api import run
-    from preflight.model.report import Report
-    from preflight.saved import load_report
+    from preflight.library import Report, load_report, run
 
 __all__ = ["InputError", "Report", "__version__", "load_report", "run"]
 
-# Loaded on first use, so that `preflight --help` does not wait for paramiko.
-_HOMES = {"run": "api", "Report": "model.report", "load_report": "saved"}
-
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    """Load the rest on first use, so that `preflight --help` does not wait for it."""
+    if name not in __all__:
         raise AttributeError(f"module 'preflight' has no attribute {name!r}")
-    return getattr(import_module(f"preflight.{_HOMES[name]}"), name)
+    return getattr(import_module("preflight.library"), name)

@@ -54,13 +54,7 @@ def options_from_keywords(keywords: Mapping[str, object]) -> Options:
 def run(
     hosts: str | os.PathLike[str] | Sequence[str] | None = None, *, exclude: str | Sequence[str] = (), **options: Any
 ) -> Report:
-    """Check a cluster, as `preflight run` does, and return the report.
-
-    `hosts` is a host file, a list such as "gpu[01-08]", a sequence of entries, or None for the scheduler's
-    allocation. Options are named after the flags, as in `master_port=29501` or `env={"NCCL_DEBUG": "INFO"}`, but
-    for `--strict` and those that print or save. A switch takes True or False, and a repeatable flag one value or
-    a list. `sweep=True` measures too. Bad input raises `InputError`. A failing node is a finding, not an exception.
-    """
+    """Do what `preflight.run` describes."""
     settled = options_from_keywords(options).in_environment(os.environ)
     listed = load_hosts(hosts, exclude)
     loop, stop = asyncio.new_event_loop(), asyncio.Event()

@@ -55,7 +55,7 @@ def test_the_screen_fits_80_columns_and_its_last_lines_mend_the_cluster(lab):
     lab.cluster(3, before=early_bridge).start()
     outcome = lab.preflight("--format", "text")
     assert outcome.status == 1
-    assert "FAIL ifname.unreachable  n2" in outcome.stdout
+    assert "FAIL ifname.unreachable n2" in outcome.stdout
     assert "\x1b" not in outcome.stdout
     assert max(map(len, outcome.stdout.splitlines())) <= 80
     ending = outcome.stdout.rpartition("Use these settings")[2]
@@ -116,7 +116,7 @@ def test_env_fails_the_eval_and_good_hosts_then_pass(lab):
     (lab.folder / "nodes").write_text("".join(f"root@{node} slots=8\n" for node in lab.nodes))
     outcome = lab.preflight("--good-hosts", "good", verb="env", hosts="nodes")
     assert (outcome.status, outcome.stdout) == (1, "false\n")
-    assert "link.blocked  n1" in outcome.stderr
+    assert "link.blocked n1" in outcome.stderr
     assert (lab.folder / "good").read_text().splitlines() == [f"root@n{number} slots=8" for number in (2, 3, 4)]
     assert lab.preflight("--strict", hosts="good").status == 0
 

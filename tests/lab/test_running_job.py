@@ -97,7 +97,7 @@ def test_a_node_that_nobody_reaches_is_reported_ended_and_drained(lab):
     job = Running(lab.cluster(3).start(), UNTIL_TOLD, "--node-timeout", "7", *FILES).started()
     lab.unplug("n2")
     assert job.status() == 1
-    assert "Nobody can reach n2" in job.output and "FAIL agent.lost  n2" in job.output
+    assert "Nobody can reach n2" in job.output and "FAIL agent.lost n2" in job.output
     assert saved(lab) == (["pass", "fail", "pass"], ["n1", "n3"], ["n2"])
     assert not lab.leftovers(15)
 

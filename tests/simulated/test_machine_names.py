@@ -21,7 +21,7 @@ def swept_pods(*holders, blocked=("n2",)):
 def test_a_pod_is_named_with_its_machine_and_only_the_machine_is_drained():
     report, drain_list = swept_pods("gpu1", "gpu2", "gpu3")
     assert [node.machine for node in report.nodes] == ["gpu1", "gpu2", "gpu3"]
-    assert "FAIL link.blocked  n2 (gpu2)" in render_text(report)
+    assert "FAIL link.blocked n2 (gpu2)" in render_text(report)
     assert "n2 (gpu2)" in render_html(report)
     assert 'preflight_node_machine{node="n2",machine="gpu2"} 1' in render_prometheus(report)
     assert drain_lines(report) == ["kubectl cordon gpu2"]

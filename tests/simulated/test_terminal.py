@@ -108,7 +108,7 @@ def test_before_a_job_that_does_not_start_the_fix_leaves_room_for_what_is_said_n
     cluster = Simulation(machines(4))
     inbound(cluster, random.Random(0), ["n3"])
     screen = render_text(replace(cluster.run(), job_starts=False)).splitlines()[-17:]
-    assert "FAIL link.blocked  n3" in screen
+    assert "FAIL link.blocked n3" in screen
     assert any(line.startswith("    sudo ") for line in screen)
 
 

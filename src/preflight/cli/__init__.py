@@ -10,6 +10,7 @@ from contextlib import suppress
 import click
 
 from preflight.cli.checks import env, run, sweep
+from preflight.cli.defaults import set_defaults
 from preflight.cli.explain import explain
 from preflight.cli.files import DISK_FULL
 from preflight.cli.gate import gate
@@ -26,11 +27,15 @@ BAD_INPUT, BROKEN = 2, 3
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="preflight")
-def preflight() -> None:
+@click.pass_context
+def preflight(context: click.Context) -> None:
     """Find out why a multi-node PyTorch job will not start, before you launch it.
 
     Start with: preflight run --hosts nodes.txt
+
+    An option can also be set by a variable such as PREFLIGHT_HOSTS, or by a key of preflight.toml in this folder.
     """
+    set_defaults(context, preflight.commands)
 
 
 def _give_up(message: str, status: int) -> int:

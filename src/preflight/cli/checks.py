@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from preflight.cli import output
+from preflight.cli import defaults, output
 from preflight.cli.files import files_read
 from preflight.cli.flags import (
     ALLOW_SLOWER,
@@ -52,14 +53,29 @@ class TakesCommand(GroupedCommand):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
+def _variables(words: Sequence[str]) -> dict[str, str]:
+    """Return what --env gives: NAME=VALUE, or this shell's value of NAME or of every PREFIX*."""
+    found = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if equals:
+            found[name] = value
+        elif not re.fullmatch(r"[A-Za-z_]\w*\*?", word, re.ASCII):
+            raise InputError(f"--env: {word!r} is not of the form NAME=VALUE, NAME or 'PREFIX_*'")
+        elif word.endswith("*"):
+            found |= {key: own for key, own in os.environ.items() if key.startswith(word[:-1]) and key.isidentifier()}
+        elif word in os.environ:
+            found[word] = os.environ[word]
+        else:
+            raise InputError(f"--env: {word} is not set in this shell; export it, or write NAME=VALUE")
+    return found
+
+
 def options_from(flags: dict[str, Any]) -> Options:
     """Return the options that the flags alone give."""
-    for assignment in flags["env"]:
-        if "=" not in assignment:
-            raise InputError(f"--env: {assignment!r} is not of the form NAME=VALUE")
     if flags.get("node_timeout") is None:
         flags["node_timeout"] = NODE_TIMEOUT_WITH_RESTARTS if flags.get("restarts") else Options.node_timeout
-    return Options(**{**flags, "env": dict(assignment.split("=", 1) for assignment in flags["env"])})
+    return Options(**{**flags, "env": _variables(flags["env"])})
 
 
 def _previous_sweep(options: Options, hosts: HostList, files: output.Destinations) -> str | None:
@@ -98,7 +114,7 @@ class _Inputs:
             options = replace(options, previous=_previous_sweep(options, hosts, files))
         if ask_pass:
             options = replace(options, password=click.prompt("SSH password or passphrase", hide_input=True, err=True))
-        return cls(hosts, options, files)
+        return cls(replace(hosts, notes=[*defaults.notes(), *hosts.notes]), options, files)
 
     def save_and_present(self, report: Report, present: Callable[[Report], None]) -> None:
         try:

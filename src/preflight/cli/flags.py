@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from preflight.cli.defaults import add_up
 from preflight.cli.output import FORMATS
 from preflight.options import Options, choices_of
 
@@ -25,6 +26,11 @@ class _Flag(click.Option):
 
 class GroupedCommand(click.Command):
     """Lists its options under headings. Those that have none come first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args)
+        add_up(ctx)
+        return rest
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {_MOST_NEEDED: []}
@@ -80,8 +86,9 @@ CLUSTER = [
     ),
     _flag(
         "--env",
-        "A variable of the job. Repeatable. Your shell's NCCL and Gloo variables are passed on too.",
-        "KEY=VALUE",
+        "A variable of the job. NAME or 'PREFIX_*' takes your shell's, whose NCCL and Gloo variables are passed on "
+        "anyway. Repeatable.",
+        "NAME[=VALUE]",
         multiple=True,
     ),
     *_under(

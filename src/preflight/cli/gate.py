@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from preflight.cli import output
+from preflight.cli import defaults, output
 from preflight.cli.checks import TakesCommand, options_from
 from preflight.cli.files import files_read
 from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, with_flags
@@ -104,7 +104,14 @@ def _gate(
             setup = own.with_problem(setup, str(error))
     shown: list[Report] = []
     run_role = (
-        partial(_coordinate, files, format_name, strict, [*torchrun.notes, *Command.read(command).notes], shown)
+        partial(
+            _coordinate,
+            files,
+            format_name,
+            strict,
+            [*defaults.notes(), *torchrun.notes, *Command.read(command).notes],
+            shown,
+        )
         if is_node_zero
         else partial(join_node_zero, say=say)
     )
@@ -134,7 +141,6 @@ def _gate(
 )
 @click.option(
     "--job-id",
-    envvar="PREFLIGHT_JOB_ID",
     metavar="TEXT",
     help="Only processes with the same id join. Default: the user and the launcher's id, such as SLURM_JOB_ID.",
 )

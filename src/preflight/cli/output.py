@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _FORMAT_BY_EXTENSION = {".txt": "text", ".json": "json", ".html": "html", ".prom": "prometheus"}
 FORMATS = tuple(_FORMAT_BY_EXTENSION.values())
+OPTIONS_FILE = "preflight.toml"
 _WIDEST = 110
 _STDOUT, _STDERR = "/dev/stdout", "/dev/stderr"
 
@@ -89,7 +90,7 @@ class Destinations:
 
         `inputs` are the paths that the command reads, with - for stdin. Only a JSON report may replace `previous`.
         """
-        inputs = ["/dev/stdin" if path == "-" else os.path.expanduser(path) for path in inputs]
+        inputs = ["/dev/stdin" if path == "-" else os.path.expanduser(path) for path in (*inputs, OPTIONS_FILE)]
         named = [("--output", path) for path in self.reports]
         named += [
             (flag, path) for flag, path in (("--good-hosts", self.good_hosts), ("--bad-hosts", self.bad_hosts)) if path

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from preflight.errors import InputError
 from preflight.hosts.entry import Entry, parse_entry
 from preflight.hosts.ranges import split_list
-from preflight.hosts.values import host_name, ip_address, is_number, port_number, slot_count, user_name
+from preflight.hosts.values import host_name, interpreter, ip_address, is_number, port_number, slot_count, user_name
 
 # Each list is in order of preference, and spelt as `heading_key` gives it.
 NAME_HEADINGS = (
@@ -26,6 +26,7 @@ ADDRESS_HEADINGS = (
 _USER_HEADINGS = ("sshuser", "ansibleuser", "user", "username", "login")
 _PORT_HEADINGS = ("sshport", "ansibleport", "port")
 _SLOT_HEADINGS = ("slots", "gpus", "gpucount", "numgpus", "count")
+_PYTHON_HEADINGS = ("python", "interpreter", "ansiblepythoninterpreter")
 KNOWN_HEADINGS = frozenset((*NAME_HEADINGS, *ADDRESS_HEADINGS, *_USER_HEADINGS, *_PORT_HEADINGS, *_SLOT_HEADINGS)) | {
     "state",
     "status",
@@ -61,6 +62,7 @@ class Columns(NamedTuple):
     user: str | None
     port: str | None
     slots: str | None
+    python: str | None = None
 
     @classmethod
     def choose(cls, headings: Iterable[str], rows: Sequence[Mapping[str, str]]) -> Columns:
@@ -86,6 +88,7 @@ class Columns(NamedTuple):
             user=next(iter(present(_USER_HEADINGS)), None),
             port=next(iter(present(_PORT_HEADINGS)), None),
             slots=next(iter(present(_SLOT_HEADINGS)), None),
+            python=next(iter(present(_PYTHON_HEADINGS)), None),
         )
 
     def entries(self, row: Mapping[str, str], where: str) -> list[Entry]:
@@ -105,6 +108,8 @@ class Columns(NamedTuple):
                 entry.user = user_name(user)
             if port := _value(row, self.port):
                 entry.port = port_number(port.removesuffix(".0"))  # pandas writes 22.0 in a column with gaps
+            if "/" in (python := _value(row, self.python)):  # such a column may as well hold a version
+                entry.python = interpreter(python.removeprefix("python="))
             slots = _value(row, self.slots).removeprefix("slots=").removesuffix(".0")
             if is_number(slots) and slots.strip("0"):  # a column of GPUs may as well hold 0, or "8x H100"
                 entry.slots = slot_count(slots)

@@ -28,7 +28,10 @@ class Entry:
     user: str | None = None
     port: int | None = None
     slots: int | None = None
+    python: str | None = None
     excluded: bool = False
+    groups: frozenset[str] = frozenset()  # in an inventory, with those above them
+    service_groups: frozenset[str] = frozenset()  # those of them that make it a login or management host
 
 
 def parse_entry(word: str, where: str, *, colon_is_port: bool = False) -> Entry:

@@ -12,6 +12,7 @@ class Host:
     user: str | None = None
     port: int | None = None
     slots: int | None = None
+    python: str | None = None  # the job's interpreter there
     machine: str | None = None  # only of a pod: the Kubernetes node that holds it, or empty where that is not known
 
     @property

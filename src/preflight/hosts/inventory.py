@@ -1,7 +1,8 @@
-"""An Ansible inventory in any syntax: the hosts of every group, with their address, user and port."""
+"""An Ansible inventory in any syntax: the hosts of every group, with their address, user, port and Python."""
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ from typing import NamedTuple
 
 from preflight.errors import InputError
 from preflight.hosts.entry import Entry, parse_entry
+from preflight.hosts.groups import service_groups
 from preflight.hosts.ranges import Pattern, Tally
-from preflight.hosts.values import host_name, is_ipv6, located, port_number, quoted, slot_count, user_name
+from preflight.hosts.values import host_name, interpreter, is_ipv6, located, port_number, quoted, slot_count, user_name
 
 _FIELDS = {
     "ansible_host": "address",
@@ -20,9 +22,12 @@ _FIELDS = {
     "ansible_port": "port",
     "ansible_ssh_port": "port",
     "ansible_connection": "connection",
+    "ansible_python_interpreter": "python",
+    "python": "python",
     "slots": "slots",
 }
 
+_ONE_PATH = r"(/usr/bin/env )?(python[\d.]*|[\w.+@~-]*/[\w.+@~/-]*\w)"
 _USE_SSH_CONFIG = "put it in ~/.ssh/config"
 
 _UNUSED = {
@@ -76,7 +81,11 @@ class Inventory:
         self._store(self.group_variables[group], key, _Value(value, where))
 
     def _store(self, variables: _Variables, key: str, value: _Value) -> None:
-        if key in _FIELDS:
+        if _FIELDS.get(key) == "python" and not re.fullmatch(_ONE_PATH, value.text):
+            variables["python"] = _Value("", value.where)  # Ansible would look for one, and so does preflight
+            if not value.text.startswith("auto"):
+                self.unused.setdefault(key, f"{value.where}: {key} is not used, since it is not a plain path")
+        elif key in _FIELDS:
             variables[_FIELDS[key]] = value
         elif key in _UNUSED:
             self.unused.setdefault(key, f"{value.where}: {key} is not used; {_UNUSED[key]}")
@@ -92,19 +101,22 @@ class Inventory:
             with located(line.where):
                 for name in line.pattern.expand():
                     mentions[name].append(line)
-        inherited: dict[frozenset[str], _Variables] = {}
+        inherited: dict[frozenset[str], tuple[_Variables, frozenset[str], frozenset[str]]] = {}
         entries = []
         for name, lines in mentions.items():
             groups = frozenset(line.group for line in lines)
             if groups not in inherited:
-                inherited[groups] = self._inherit(groups)
-            entries += [_entry(name, lines[0].where, inherited[groups] | own) for own in _own_variables(lines)]
+                family = groups.union({"all"}, *map(self._ancestors, groups))
+                inherited[groups] = self._inherit(family), family, service_groups(family, self._ancestors)
+            variables, family, service = inherited[groups]
+            for own in _own_variables(lines):
+                entries.append(entry := _entry(name, lines[0].where, variables | own))
+                entry.groups, entry.service_groups = family, service
         return entries
 
-    def _inherit(self, groups: frozenset[str]) -> _Variables:
+    def _inherit(self, family: frozenset[str]) -> _Variables:
         """Return the groups' variables in Ansible's order: `all`, then parents before children, then by name."""
-        family = set(groups).union(*(self._ancestors(group) for group in groups)) - {"all"}
-        with_variables = family & self.group_variables.keys()
+        with_variables = (family - {"all"}) & self.group_variables.keys()
         variables = dict(self.group_variables.get("all", {}))
         for group in sorted(with_variables, key=lambda group: (len(self._ancestors(group) - {"all"}), group)):
             variables |= self.group_variables[group]
@@ -146,6 +158,8 @@ def _entry(name: str, where: str, variables: _Variables) -> Entry:
                 entry.user = user_name(value.text)
             elif key == "port":
                 entry.port = port_number(value.text)
+            elif key == "python" and value.text:
+                entry.python = interpreter(value.text.split()[-1])
             elif key == "slots":
                 entry.slots = slot_count(value.text)
     if "connection" in variables and variables["connection"].text.endswith("local"):

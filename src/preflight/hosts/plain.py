@@ -12,7 +12,16 @@ from preflight.hosts.entry import Entry, parse_entry, unlabelled_slots
 from preflight.hosts.lookalikes import refuse_table_without_heading
 from preflight.hosts.ranges import Tally
 from preflight.hosts.source import Source
-from preflight.hosts.values import ip_address, is_number, located, port_number, quoted, slot_count, user_name
+from preflight.hosts.values import (
+    interpreter,
+    ip_address,
+    is_number,
+    located,
+    port_number,
+    quoted,
+    slot_count,
+    user_name,
+)
 from preflight.text import count
 
 _COMMENT = re.compile(r"#[^\n]*|^ *;[^\n]*|(?<![^ \n])//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL | re.MULTILINE)
@@ -179,10 +188,12 @@ class _Line(NamedTuple):
                 _set_once(entry, "user", user_name(value))
             elif key == "port":
                 _set_once(entry, "port", port_number(value))
+            elif key == "python":
+                _set_once(entry, "python", interpreter(value))
             elif key in _LIMIT_KEYS:
                 limit = slot_count(value)
             elif key not in _UNUSED_KEYS:
-                raise InputError(f"unknown setting {quoted(key)}; a host takes slots=, user= and port=")
+                raise InputError(f"unknown setting {quoted(key)}; a host takes slots=, user=, port= and python=")
         entry.slots = entry.slots or limit
 
     def _bare_count(self, host: str, word: _Word) -> int:

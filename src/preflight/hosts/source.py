@@ -89,7 +89,7 @@ def read_file(path: str) -> Source:
 
 
 def _looks_like_path(argument: str) -> bool:
-    if "\n" in argument or "ssh://" in argument or argument.startswith(("pod/", "{")):
+    if "\n" in argument or "ssh://" in argument or " python=" in argument or argument.startswith(("pod/", "{")):
         return False
     return (
         argument.startswith(("~", "."))

@@ -15,6 +15,7 @@ MAX_PORT = 65_535
 
 _NOT_IN_HOST = re.compile(r"^[^A-Za-z0-9_]|[^A-Za-z0-9_.+-]")
 _NOT_IN_USER = re.compile(r"^[^A-Za-z0-9_]|[^A-Za-z0-9_.+@-]")  # directory logins look like ann@example.org
+_INTERPRETER = re.compile(r"[\w.~/][\w.+@~/-]{0,4095}(?<!/)")
 _IPV4_SHAPE = re.compile(r"[0-9]+(?:\.[0-9]+){3}")
 _IPV6_SHAPE = re.compile(r"[0-9A-Fa-f]{0,4}:[0-9A-Fa-f:.]{2,44}(?:%[A-Za-z0-9_.-]{1,32})?")
 _QUOTED_LENGTH = 60
@@ -65,6 +66,14 @@ def host_name(text: str) -> str:
 
 def user_name(text: str) -> str:
     _check_characters("user", text, _NOT_IN_USER)
+    return text
+
+
+def interpreter(text: str) -> str:
+    if not _INTERPRETER.fullmatch(text):
+        raise InputError(
+            f"python {quoted(text)} is not the path of an interpreter, in letters, digits and _ . + - @ ~ /"
+        )
     return text
 
 

@@ -93,7 +93,7 @@ def _lines(entry: _Entry, width: int) -> list[Text]:
         rest = f" {located(finding, 24)}".rstrip() + f": {_first_sentence(finding.summary)}"
         first = heading.append(shortened(" ".join(printable(rest).split("\n")), width - len(heading)))
         return [first, Text(shortened(printable(f"  Fix: {entry.fix}"), width))] if entry.fix else [first]
-    lines = [heading.append(f"  {located(finding, width - len(heading) - 2)}".rstrip(), "bold")]
+    lines = [heading.append(f" {located(finding, width - len(heading) - 1)}".rstrip(), "bold")]
     lines += wrapped(finding.summary, width, "  ")
     lines += _evidence(finding.evidence[: entry.evidence], width)
     if finding.severity == "info":

@@ -15,6 +15,8 @@ def _entry(host: Host) -> str:
         words.append(f"slots={host.slots}")
     if host.port:
         words.append(f"port={host.port}")
+    if host.python:
+        words.append(f"python={host.python}")
     return " ".join(words)
 
 
