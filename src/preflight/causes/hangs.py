@@ -1,6 +1,10 @@
 """Why a job stands still. `{ranks}` is a phrase such as "rank 2" or "ranks 4-7"."""
 
+from dataclasses import replace
+
+from preflight.causes import access
 from preflight.causes.cause import Cause, Code, Fix
+from preflight.causes.network import connections
 
 _WATCHDOG = "Watchdog caught collective operation timeout"
 
@@ -58,6 +62,7 @@ OTHER_COLLECTIVE = Cause(
     ),
     job_error=_WATCHDOG,
 )
+DIFFERENT_COLLECTIVES = replace(OTHER_COLLECTIVE, summary="The ranks wait in collectives that do not match.")
 
 HANG_UNEXPLAINED = Code(
     "hang.unexplained",
@@ -74,6 +79,27 @@ NO_RANK_STANDS_OUT = Cause(
     Fix(
         "If all ranks wait in one collective, suspect the network or a GPU: look for Xid lines in each node's "
         "`dmesg`, and check the nodes with `preflight run` once the job has ended."
+    ),
+    job_error=_WATCHDOG,
+)
+
+NEVER_JOINED = Cause(
+    access.NODE_MISSING,
+    "The job waits for {this node|these nodes}, where none of its processes is running.",
+    "retry",
+    Fix(
+        "Start the job there too, with the same master address and port. If it was started, read its output: it has "
+        "exited, or its pod or task is still pending."
+    ),
+    job_error=access.DID_NOT_JOIN.job_error,
+)
+PACKETS_LOST = Cause(
+    connections.LINK_BLOCKED,
+    "The job's packets to or from {this node|these nodes} are lost.",
+    "network",
+    Fix(
+        "Look for a new firewall rule, a link that is down, or a changed route or MTU. The job goes on if packets "
+        "pass again before it times out. `preflight run` on the same nodes tells these causes apart."
     ),
     job_error=_WATCHDOG,
 )

@@ -43,7 +43,7 @@ def read_logs(sources: Sequence[str]) -> LogReading:
     if len(skipped) == len(found) == 1:
         raise skipped[0]
     if len(skipped) == len(found):
-        raise InputError(f"{skipped[0]}, and none of the {len(found):,} files holds text")
+        raise NotALog(f"{skipped[0]}, and none of the {len(found):,} files holds text")
 
     reading = _reading(scanner.logs())
     if damaged and not reading.shows_failure:

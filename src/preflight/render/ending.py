@@ -33,6 +33,12 @@ def _verdict(report: Report, width: int) -> list[Text]:
         if not parts and not report.progress:
             return [Text("The log shows neither a failure nor progress: no failure found.")]
         summary = " and ".join(parts) or "the job made progress, and the log shows no failure"
+    elif report.command == "inspect":
+        nodes = count(len({rank.node for rank in report.job_ranks}), "node")
+        scope = f"{count(len(report.job_ranks), 'rank')} on {nodes}" if report.job_ranks else "its launchers"
+        summary = f"the job {'is moving' if report.progress else 'stands still'}. preflight watched {scope}"
+        summary += f" for {report.timings.get('watch', 0):.0f} s"
+        summary += f", but {', and '.join(report.untested)}" if report.untested else ""
     else:
         parts += [f"{count(len(fixed), 'problem')} fixed by settings"] if fixed else []
         parts += [f"{count(ignored, 'finding')} ignored"] if (ignored := sum(f.ignored for f in left)) else []
@@ -67,7 +73,7 @@ def _lead_in(report: Report, recommended: Recommendation) -> str:
 def _settings(report: Report, width: int) -> Iterator[Text]:
     recommended = report.recommendation
     if not recommended:
-        if report.command != "explain" and not report.interrupted:
+        if report.command not in ("explain", "inspect") and not report.interrupted:
             yield Text("Apply the fixes above and run this again, to get verified settings.")
         return
     for cost in recommended.costs:

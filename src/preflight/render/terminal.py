@@ -14,6 +14,7 @@ from preflight.render import grids
 from preflight.render.ending import ending
 from preflight.render.findings import information
 from preflight.render.heading import heading
+from preflight.render.job_ranks import rank_lines
 from preflight.render.lines import WIDTH, shortened, wrapped
 from preflight.text import count, group_by, rate
 
@@ -81,7 +82,9 @@ def _measured(report: Report) -> Iterator[str]:
 
 def report_lines(report: Report, width: int = WIDTH) -> list[Text]:
     blocks = [heading(report, width)]
-    if report.command != "explain":
+    if report.command == "inspect":
+        blocks.append(rank_lines(report, width))
+    elif report.command != "explain":
         blocks.append(grids.matrix(report, width))
         blocks += [
             grids.network_grid(report, network, width)

@@ -8,8 +8,9 @@ from datetime import datetime, timezone
 
 from preflight.advice.findings import findings_from
 from preflight.checks.logs import faults_from
-from preflight.explain import LogReading, read_logs
+from preflight.explain import LogReading
 from preflight.model.report import SCHEMA, Finding, Node, Report, Status, verdict_of
+from preflight.report.dumps import read_logs_and_dumps, with_dump_finding
 from preflight.version import __version__
 
 _NO_PROGRESS = "A job that hangs prints nothing. If yours is stuck, check its nodes with preflight run."
@@ -25,8 +26,8 @@ def findings_in(reading: LogReading) -> list[Finding]:
 def explain(sources: Sequence[str]) -> Report:
     """Read files, folders or "-" as the logs of one job, and report on that job. Raises InputError."""
     started, clock = datetime.now(timezone.utc), time.monotonic()
-    reading = read_logs(sources)
-    findings = findings_in(reading)
+    reading, dumps = read_logs_and_dumps(sources)
+    findings = with_dump_finding(findings_in(reading), dumps)
     verdict = verdict_of(findings)
     return Report(
         schema=SCHEMA,
