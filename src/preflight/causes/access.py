@@ -21,7 +21,8 @@ NODE_MISSING = Code(
     "node.missing",
     title="A node did not join",
     column="ssh",
-    meaning="Under `gate`, a node did not join node 0. The report lists it by its index, as in `node-rank-3`.",
+    meaning="Under `gate`, a node did not join node 0. The report lists it by its index, as in `node-rank-3`. Under "
+    "`--pods` and `--kube-nodes`, a pod is not running.",
 )
 DID_NOT_JOIN = Cause(
     NODE_MISSING,
@@ -44,7 +45,7 @@ SSH_UNREACHABLE = Code(
     "ssh.unreachable",
     title="No SSH connection",
     column="ssh",
-    meaning="SSH, srun or the `--launcher` command could not start a shell on the node.",
+    meaning="SSH, srun, kubectl or the `--launcher` command could not start a shell on the node.",
 )
 NODE_DOWN = Cause(
     SSH_UNREACHABLE,
@@ -228,6 +229,7 @@ NO_PYTHON = Cause(
     "{This node has|These nodes have} no usable Python 3.8 or later.",
     "configure",
     Fix("Name the job's interpreter with --python, or enter its environment with --remote-prefix."),
+    {"pod": Fix("If the container's image has no Python, choose another with --container or --image.")},
     job_error="python: command not found",
 )
 PREFIX_FAILED = Cause(

@@ -54,18 +54,29 @@ def load_hosts(
         cause = "names no hosts" if listing.text.strip() else "is empty"
         raise InputError(f"{listing.label}: {cause}")
 
-    remaining = hosts
-    removals = [(listing, [entry for entry in entries if entry.excluded])]
-    removals += [_exclusions(item, notes) for item in exclude]
-    for origin, unwanted in removals:
-        names, unmatched = _matching_names(hosts, wanted, unwanted)
+    own = (listing, [entry for entry in entries if entry.excluded])
+    return without_excluded(HostList(hosts, notes, scheduler), exclude, wanted, own)
+
+
+def without_excluded(
+    listed: HostList,
+    exclude: Sequence[str],
+    entries: Sequence[Entry] = (),
+    own: tuple[Source, list[Entry]] | None = None,
+) -> HostList:
+    """Apply --exclude. `entries` are the hosts as they were written, and `own` is what the list itself excludes."""
+    hosts = remaining = listed.hosts
+    notes = list(listed.notes)
+    for removal in [*filter(None, [own]), *(_exclusions(item, notes) for item in exclude)]:
+        origin, unwanted = removal
+        names, unmatched = _matching_names(hosts, entries, unwanted)
         if unmatched:
-            _refuse_mistyped(unmatched, hosts, origin.label, may_name_others=origin.has_lines or origin is listing)
+            _refuse_mistyped(unmatched, hosts, origin.label, may_name_others=origin.has_lines or removal is own)
             notes.append(f"{origin.label}: no host matches {brief(unmatched)}")
         remaining = [host for host in remaining if host.name not in names]
     if not remaining:
         raise InputError(f"every host is excluded: {brief(host.name for host in hosts)}")
-    return HostList(remaining, notes, scheduler)
+    return replace(listed, hosts=remaining, notes=notes)
 
 
 def _parse(source: Source, notes: list[str], *, colon_is_port: bool = False) -> list[Entry]:
@@ -162,7 +173,7 @@ def _refuse_mistyped(unmatched: list[str], hosts: list[Host], label: str, may_na
         )
 
 
-def _matching_names(hosts: list[Host], listed: list[Entry], unwanted: list[Entry]) -> tuple[set[str], list[str]]:
+def _matching_names(hosts: list[Host], listed: Sequence[Entry], unwanted: list[Entry]) -> tuple[set[str], list[str]]:
     """Return the hosts that the unwanted entries mean, and the names that mean none.
 
     `listed` holds the hosts as they were written.
@@ -173,6 +184,7 @@ def _matching_names(hosts: list[Host], listed: list[Entry], unwanted: list[Entry
     aliases: defaultdict[str, set[str]] = defaultdict(set)
     for host in hosts:
         aliases[host.target].add(host.name)
+        aliases[host.machine or host.name].add(host.name)
         aliases[_with_port(host.target, host.port)].add(host.name)
         aliases[host.name.removesuffix(f":{host.port}")].add(host.name)
     for entry in listed:
