@@ -72,7 +72,7 @@ class _Connector:
             words = [word.replace("{host}", host.target) for word in shlex.split(self._options.launcher or "")]
         command = [*self._wrapper, *words, bootstrap.LAUNCHED_SHELL]
         try:
-            pipe = await self._start(ProcessPipe.start(command, launcher_failure, self._reaper), launched=True)
+            pipe = await self._start(host, ProcessPipe.start(command, launcher_failure, self._reaper), launched=True)
         except NodeLost as error:
             if error.loss.cause.code is not access.SSH_UNREACHABLE:
                 raise
@@ -89,7 +89,7 @@ class _Connector:
 
     async def _log_in(self, host: Host, settings: SshSettings) -> Pipe:
         with self._password.offer() if self._password else nullcontext() as password:
-            return await self._start(self._open_ssh(host, settings, password))
+            return await self._start(host, self._open_ssh(host, settings, password))
 
     async def _open_with_paramiko(self, settings: SshSettings, password: Offer | None, remote: str) -> Pipe | None:
         """Log in, or return None where the system's ssh must do it."""
@@ -117,13 +117,14 @@ class _Connector:
             env = self._askpass.environment(password)
         return await ProcessPipe.start(command, partial(ssh_failure, settings), self._reaper, env)
 
-    async def _start(self, opening: Awaitable[P], launched: bool = False) -> P:
+    async def _start(self, host: Host, opening: Awaitable[P], launched: bool = False) -> P:
         """Open a pipe and start the agent through it, both within --start-timeout."""
+        options = replace(self._options, python=host.python) if host.python else self._options
 
         async def open_and_start() -> P:
             pipe = await opening
             try:
-                await bootstrap.start_agent(pipe, self._options, launched)
+                await bootstrap.start_agent(pipe, options, launched)
             except BaseException:
                 await pipe.close(gently=False)
                 raise
