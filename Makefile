@@ -7,7 +7,7 @@ REAL_NCCL := $(addprefix .cache/real-nccl-,2.21.5 2.28.9 2.32.7)
 LAB_PACKAGES := iproute2 nftables openssh-client openssh-server procps
 GUEST_PACKAGES := busybox-static ibverbs-providers kmod qemu-system-x86
 # prometheus is there for its promtool.
-TEST_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) chromium fish gcc libc6-dev libibverbs-dev mpich munge openmpi-bin \
+TEST_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) chromium fish g++ gcc libc6-dev libibverbs-dev mpich munge openmpi-bin \
 	prometheus python3 slurm-client slurmctld slurmd tcsh zsh
 BENCH_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) gcc iperf3 libc6-dev pdsh perftest python3
 
@@ -20,7 +20,7 @@ demo: .venv/installed
 	.ci/install-packages $(LAB_PACKAGES)
 	$(BIN)/python examples/demo.py
 
-test: lint $(NCCL_VERSIONS:%=.cache/nccl-%) $(REAL_NCCL) .cache/guest/initramfs
+test: lint $(NCCL_VERSIONS:%=.cache/nccl-%) $(REAL_NCCL) .cache/cuda-headers .cache/guest/initramfs
 	.ci/install-packages $(TEST_PACKAGES)
 	$(BIN)/pytest -n auto --dist worksteal
 
@@ -57,6 +57,9 @@ bench: .venv/installed $(REAL_NCCL) .cache/guest/initramfs
 .cache/real-nccl-%: | .venv/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ \
 		nvidia-nccl-cu$(if $(filter 2.21.%,$*),12,13)==$*
+
+.cache/cuda-headers: | .venv/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ nvidia-cuda-runtime-cu12==12.8.90
 
 # DeepSpeed comes without its dependencies, so that it uses the torch of the venv.
 .cache/frameworks: | .venv/installed

@@ -13,6 +13,7 @@ import gates
 import history
 import quiet
 import rdma
+import real_nccl
 import simulated
 import throughput
 from support.lab import obstacle
@@ -20,6 +21,8 @@ from support.lab import obstacle
 ON_A_LAB = {
     "mesh": clusters.mesh,
     "collective": clusters.collective,
+    "no-torch": real_nccl.without_torch,
+    "agreement": real_nccl.agreement,
     "large": clusters.large,
     "gate": gates.before_torchrun,
     "large-gate": gates.many_nodes,

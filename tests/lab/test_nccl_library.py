@@ -69,14 +69,13 @@ def test_a_comm_id_outranks_the_filter(having_it, severity):
 
 ABORTING_RANK = """
 import ctypes, json, os, sys, types
-from preflight import agent
 from preflight.agent import channel, spawner
 
 def perform(task, tell):
     ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))
     os.abort()
 
-agent.worker = types.SimpleNamespace(perform=perform)  # the real one needs a GPU to get as far
+spawner._worker = types.SimpleNamespace(perform=perform)  # the real one needs a GPU to get as far
 child, silent = spawner._Child({}, []), channel.Channel(*os.pipe())
 print(json.dumps(spawner._watch([child], silent, 60, True)))
 """

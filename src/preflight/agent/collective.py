@@ -1,9 +1,10 @@
-"""The agent's handle on the process that holds torch."""
+"""The agent's handle on the process that holds torch, or else libnccl."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
+from . import software
 from .children import ChildFailed, PythonChild
 from .host import INHERITED_FILE_LIMIT
 
@@ -16,16 +17,25 @@ _SLACK_SECONDS = 10  # the spawner enforces each deadline itself; this catches a
 _spawner: PythonChild | None = None
 
 
-def load_torch(timeout: float) -> Any:
-    """Start the process that imports torch, and return what it found or why it failed."""
+def _load(action: str, libnccl: str, timeout: float) -> Any:
     global _spawner
     _spawner = PythonChild("spawner")
     try:
-        return _spawner.ask({"file_limit": INHERITED_FILE_LIMIT}, timeout)
+        return _spawner.ask({"file_limit": INHERITED_FILE_LIMIT, "libnccl": libnccl}, timeout)
     except TimeoutError:
-        return {"error": f"import torch did not finish in {timeout:g} s"}
+        return {"error": f"{action} did not finish in {timeout:g} s"}
     except ChildFailed as error:
-        return {"error": f"import torch crashed with {error}"}
+        return {"error": f"{action} crashed with {error}"}
+
+
+def load_torch(timeout: float) -> Any:
+    """Start the process that imports torch, and return what it found or why it failed."""
+    return _load("import torch", "", timeout)
+
+
+def load_nccl(timeout: float) -> Any:
+    """Start that process with the libnccl that `software.describe` found. Under `gate`, no caller may name a path."""
+    return _load("loading libnccl", software.library, timeout)
 
 
 def run(tasks: list[dict[str, Any]], timeout: float, related: bool) -> Any:

@@ -8,13 +8,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-_BENCHMARK_SECONDS, _MAX_ITERATIONS = 2.0, 20
+from .ranks import BENCHMARK_SECONDS, MAX_ITERATIONS, share
+
 _BROADCAST_VALUE = 0x0123456789ABCDEF
-
-
-def _share(rank: int) -> int:
-    """Return a number that tells ranks apart. It is exact in uint8 and bfloat16, and so are its sums in float32."""
-    return rank % 251 + 1
 
 
 def _difference(found: list[float], expected: list[int]) -> str:
@@ -39,9 +35,9 @@ class Rank:
     def _sum(self, size: int) -> str:
         """Sum `size` bytes, in which even elements count the ranks and odd ones tell them apart."""
         tensor = torch.ones(size // 4, dtype=torch.float32, device=self._device)
-        tensor[1::2] = _share(self.number)
+        tensor[1::2] = share(self.number)
         dist.all_reduce(tensor)
-        total = sum(map(_share, self._everyone))
+        total = sum(map(share, self._everyone))
         return _stray_value(tensor[0::2], self._world_size, size) or _stray_value(tensor[1::2], total, size)
 
     def all_reduce(self) -> str:
@@ -55,21 +51,21 @@ class Rank:
 
     def all_gather(self) -> str:
         parts = [self._tensor([0], torch.uint8) for _ in self._everyone]
-        dist.all_gather(parts, self._tensor([_share(self.number)], torch.uint8))
-        return _difference(torch.cat(parts).tolist(), [_share(rank) for rank in self._everyone])
+        dist.all_gather(parts, self._tensor([share(self.number)], torch.uint8))
+        return _difference(torch.cat(parts).tolist(), [share(rank) for rank in self._everyone])
 
     def reduce_scatter(self) -> str:
         """Give each rank a share from its neighbour only, since bfloat16 would round a sum over many ranks."""
         neighbour = (self.number + 1) % self._world_size
-        shares = self._tensor([_share(rank) if rank == neighbour else 0 for rank in self._everyone], torch.bfloat16)
+        shares = self._tensor([share(rank) if rank == neighbour else 0 for rank in self._everyone], torch.bfloat16)
         output = self._tensor([0], torch.bfloat16)
         call = getattr(dist, "reduce_scatter_tensor", None) or dist.reduce_scatter_single
         call(output, shares)
-        return _difference(output.tolist(), [_share(self.number)])
+        return _difference(output.tolist(), [share(self.number)])
 
     def all_to_all(self) -> str:
         def label(source: int, target: int) -> int:
-            return _share(source) * 1000 + _share(target)
+            return share(source) * 1000 + share(target)
 
         output = self._tensor([0] * self._world_size, torch.int32)
         dist.all_to_all_single(output, self._tensor([label(self.number, to) for to in self._everyone], torch.int32))
@@ -85,7 +81,7 @@ class Rank:
         mistake = self._sum(size)
         slowest = torch.tensor([time.perf_counter() - start], device=self._device)
         dist.all_reduce(slowest, op=dist.ReduceOp.MAX)  # all ranks must agree on the number of iterations
-        iterations = max(1, min(_MAX_ITERATIONS, int(_BENCHMARK_SECONDS / slowest.item())))
+        iterations = max(1, min(MAX_ITERATIONS, int(BENCHMARK_SECONDS / slowest.item())))
 
         tensor = torch.zeros(size // 4, dtype=torch.float32, device=self._device)
         tensor[0].item()  # waits for the device, so that allocating is not timed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from contextlib import suppress
 from importlib.machinery import PathFinder
 
 from .files import read
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # Python reads these only as it starts, which the agent did before it had the job's variables.
 _CHANGE_IMPORTS = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "HOME")
+
+library = ""  # the path of NCCL or RCCL, once `describe` has found it
 
 
 def _torch_folder() -> str:
@@ -65,12 +68,23 @@ def _linked(library: str, timeout: float) -> str:
     return "" if status else listing
 
 
+def _shared_nccl() -> str:
+    """Return the libnccl that the loader would give any program: by LD_LIBRARY_PATH, or else from ldconfig's list."""
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    paths = [os.path.join(folder, "libnccl.so.2") for folder in folders]
+    with suppress(OSError), open("/etc/ld.so.cache", encoding="latin-1") as cache:
+        paths += [path for path in cache.read().split("\0") if path.endswith("/libnccl.so.2")]
+    return next(filter(os.path.exists, paths), "")
+
+
 def _library_path(paths: dict[str, str], rocm: bool, timeout: float) -> str:
     """Follow the loader's order: a preloaded library, the one that torch is linked to, then the wheel's."""
     name, user = ("librccl", "libtorch_hip.so") if rocm else ("libnccl", "libtorch_cuda.so")
     for path in re.split("[: ]", os.environ.get("LD_PRELOAD", "")):
         if os.path.basename(path).startswith(f"{name}.so"):
             return path
+    if not paths["torch"]:
+        return paths["wheel"] or _shared_nccl()
     folder = os.path.join(paths["torch"], "lib")
     if listing := _linked(os.path.join(folder, user), timeout):
         if found := re.search(rf"{name}(?:-[0-9a-f]+)?\.so\S* => (/.*) \(0x", listing):
@@ -94,8 +108,9 @@ def ask_nccl(path: str, timeout: float) -> dict[str, object]:
 
 
 def _describe_library(paths: dict[str, str], rocm: bool, timeout: float) -> dict[str, object] | None:
-    path = _library_path(paths, rocm, timeout)
-    answer = ask_nccl(path, timeout) if path else None
+    global library
+    library = _library_path(paths, rocm, timeout)
+    answer = ask_nccl(library, timeout) if library else None
     if rocm and answer and answer.get("status"):
         # RCCL also starts the GPU runtime in this call, so its failure need not mean that no interface matches.
         answer["error"] = f"RCCL's ncclGetUniqueId returned {answer['status']}"

@@ -1,9 +1,10 @@
-"""Import torch once, then fork a child for each rank of each attempt: NCCL fixes its interface once per process."""
+"""Load torch or libnccl once, then fork a child for each rank of each attempt: NCCL reads its settings only once."""
 
 from __future__ import annotations
 
 import ctypes
 import gc
+import importlib
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from .channel import Channel
+from .ranks import remove_nccl_files
 
 _GRACE_SECONDS = 3.0  # after one rank has failed, the others have this long to give their own errors
 _DAY_SECONDS = 86400
@@ -27,6 +29,8 @@ _TELLING = re.compile(
     r"|what\(\): "  # why torch's watchdog aborted; the stack trace after it would push it out of the tail
 )
 _SET_PARENT_DEATH_SIGNAL, _UNBUFFERED = 1, 2
+
+_worker: Any = None  # the module that performs the tasks
 
 
 class _Child:
@@ -98,6 +102,7 @@ class _Child:
         return summary
 
     def end(self) -> None:
+        remove_nccl_files(self.pid)
         os.kill(self.pid, signal.SIGKILL)
         os.close(self.output)
         os.close(self.progress)
@@ -124,9 +129,7 @@ def _run_task(task: dict[str, Any], output: int, progress: int, private: list[in
         libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _UNBUFFERED, ctypes.c_size_t(0))
         tell = Channel(-1, progress).send
         try:
-            from . import worker
-
-            result = worker.perform(task, tell)
+            result = _worker.perform(task, tell)
         except BaseException as error:
             result = {"status": "error", "error": _error_text(error)}
         sys.stdout.flush()
@@ -168,30 +171,34 @@ def _reap(children: list[_Child]) -> None:
             time.sleep(0.005)
 
 
-def _import_torch(channel: Channel) -> Any:
-    """Import torch, and let a child describe it. Even asking for its kernels here would bar CUDA in later forks."""
+def _load(channel: Channel, libnccl: str) -> Any:
+    """Load this libnccl, or else torch. A child describes it: even a question here could bar CUDA in later forks."""
+    global _worker
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does; a thread pool would not survive the fork
     gc.disable()  # the import makes no garbage to speak of, and the collector would walk its objects again and again
     try:
-        __import__(f"{__package__}.worker")
+        _worker = importlib.import_module(".direct" if libnccl else ".worker", __package__)
+        if libnccl:
+            _worker.load(libnccl)
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"[:1000]}
     gc.freeze()  # or each fork would copy the pages that its collector touches
     gc.enable()
-    child = _Child({"describe_torch": True}, [channel.incoming, channel.outgoing])
+    child = _Child({"describe": True}, [channel.incoming, channel.outgoing])
     (result,) = _watch([child], channel, _DAY_SECONDS, related=False)  # the agent keeps the import's deadline
     child.end()
     _reap([child])
-    return result.get("torch") or {"error": result.get("error", "torch did not describe itself")}
+    return result.get("runtime") or {"error": result.get("error", "the library did not describe itself")}
 
 
 def main() -> None:
     channel = Channel.from_standard_streams()
     children: list[_Child] = []
     with suppress(EOFError, BrokenPipeError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, channel.receive(None)["file_limit"])
+        request = channel.receive(None)
+        resource.setrlimit(resource.RLIMIT_NOFILE, request["file_limit"])
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        channel.send(_import_torch(channel))
+        channel.send(_load(channel, request.get("libnccl", "")))
         while True:
             request = channel.receive(None)
             for child in children:

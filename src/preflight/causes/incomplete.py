@@ -45,6 +45,13 @@ PRODUCT_UNFINISHED = _untested(
     Fix("Sweep again while nothing else runs on {the node|these nodes}. If only this {device} fails again, test it."),
     "gpu",
 )
+OWN_CALL_FAILED = Cause(
+    CHECK_INCOMPLETE,
+    "NCCL was not tested on {this node|these nodes}, because one of preflight's own calls to CUDA or NCCL failed.",
+    "retry",
+    Fix("Run again while the GPUs are free, or with --python naming an interpreter that has a CUDA build of torch."),
+    column="all_reduce",
+)
 RDMA_STATE_UNREAD = _untested(
     "sysfs does not show the state or the link layer of an RDMA port.",
     Fix("See whether the port's driver answers.", on_node="ibv_devinfo"),

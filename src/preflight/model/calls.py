@@ -339,6 +339,12 @@ def load_torch(agent: Callee) -> Request:
     return Request(agent.options.import_timeout, timeout=agent.options.import_timeout)
 
 
+@_call("collective.load_nccl", TorchRuntime, _COLLECTIVE, gate=True)
+def load_nccl(agent: Callee) -> Request:
+    """Load libnccl in place of torch."""
+    return Request(agent.options.import_timeout, timeout=agent.options.import_timeout)
+
+
 @_call("listener.reserve_port", Port, _COLLECTIVE, gate=True, listens=lambda _, port: [("", port)])
 def reserve_port(_: Callee) -> Request:
     """Find a free port for the store of a collective."""

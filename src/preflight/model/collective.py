@@ -12,7 +12,7 @@ from preflight.model.settings import Settings
 
 # In the order in which a rank runs them.
 OPERATIONS = ("all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "barrier")
-PHASES = ("start", "init_process_group", *OPERATIONS, "done")
+PHASES = ("start", "init_process_group", "ncclCommInitRank", *OPERATIONS, "done")
 
 Symptom = Literal["wrong", "error", "timeout"]
 Change = Mapping[str, str | None]  # the variables that a trial sets, or with None unsets
@@ -20,9 +20,9 @@ Change = Mapping[str, str | None]  # the variables that a trial sets, or with No
 
 @dataclass(frozen=True, slots=True)
 class TaskResult:
-    """How one child of the torch process ended."""
+    """How one child of the torch process ended. It is "untested" where a call of preflight's own failed."""
 
-    status: Literal["ok", "wrong", "error", "timeout", "stopped", "lost"]
+    status: Literal["ok", "wrong", "error", "timeout", "stopped", "lost", "untested"]
     phase: str
     error: str = ""
     log: list[str] = field(default_factory=list)

@@ -25,6 +25,7 @@ class NodeInfo:
     rdma: RdmaFacts | None = None
     names: Names | None = None
     torch: TorchRuntime | None = None
+    libnccl: TorchRuntime | None = None  # what it can run by itself, on a node with GPUs and no torch
     activity: Activity | None = None  # read only in a sweep
     clock_ahead: tuple[float, float] | None = None  # of the login node's, in seconds: at least and at most
     software_known: bool = True  # false where reading it failed, which is not the same as having no torch

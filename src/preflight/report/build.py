@@ -19,7 +19,7 @@ from preflight.model.speeds import sampled_gbps
 from preflight.model.throughput import Transfer
 from preflight.model.topology import Network
 from preflight.options import is_setting
-from preflight.report.collectives import collectives
+from preflight.report.collectives import collective_notes, collectives
 from preflight.report.matrix import node_reports
 from preflight.report.rdma import rdma_notes, rdma_pairs
 from preflight.report.untested import untested
@@ -103,6 +103,7 @@ def _notes(assessment: Assessment) -> Iterator[str]:
         yield f"Also set with --env, and not repeated in the settings: {', '.join(others)}."
     yield from _launcher_notes(assessment)
     yield from rdma_notes(view)
+    yield from collective_notes(observations)
     if modelled := [node for node, job in jobs.items() if not job.confirmed]:
         errors = [answer.error for node in modelled if (answer := jobs[node].info.software.nccl) and answer.error]
         if errors:

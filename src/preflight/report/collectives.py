@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from preflight.advice.assess import Assessment
 from preflight.checks.collective.diagnostics import passed_checks
 from preflight.checks.collective.faults import skip_reason
@@ -9,6 +11,7 @@ from preflight.model import report
 from preflight.model.collective import Attempt, Group, Slot, TaskResult
 from preflight.model.nccl.errors import describe_result
 from preflight.model.nccl.log import read_choices
+from preflight.model.observations import Observations
 from preflight.model.report import Check
 
 _CELLS = {"wrong": "wrong result", "error": "error", "timeout": "hangs"}
@@ -63,6 +66,16 @@ def collectives(assessment: Assessment) -> list[report.Collective]:
     if not view.observations.attempts:
         return [report.Collective(view.backend or "nccl", "skipped", 0, reason=skip_reason(view, assessment.usable))]
     return [_collective(attempt, _purpose(assessment, attempt.group)) for attempt in view.observations.attempts]
+
+
+def collective_notes(observations: Observations) -> Iterator[str]:
+    """Name the library where no torch chose it, since it may then not be the job's."""
+    info = observations.nodes.get(observations.attempts[0].group.nodes[0]) if observations.attempts else None
+    if info and info.libnccl and info.software.nccl:
+        yield (
+            f"{info.facts.python} has no torch, so the collectives called {info.software.nccl.path} directly. "
+            "If the job uses another interpreter, name it with --python."
+        )
 
 
 def collective_checks(assessment: Assessment) -> dict[str, Check]:

@@ -115,7 +115,9 @@ class Coverage:
             "rdma throughput": self._is_fast_over_rdma,
             "torch": lambda finding, node: bool(node.versions.get("torch")),
             "all_reduce": lambda finding, node: node.name in self._reduced,
-            "gpu load": lambda finding, node: new.command == "sweep" and node.name in self._reduced,
+            "gpu load": lambda finding, node: (
+                new.command == "sweep" and node.name in self._reduced and "torch" in node.versions
+            ),
             "init file": lambda finding, node: node.checks.get("master") == Check("pass", "file"),
             "c10d": lambda finding, node: any("c10d" in line for line in launch_options),
             "frameworks": lambda finding, node: set(new.frameworks).issuperset(old.frameworks),

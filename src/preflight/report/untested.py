@@ -8,6 +8,7 @@ from preflight.advice.assess import Assessment
 from preflight.checks.collective.faults import skip_reason
 from preflight.hosts import brief
 from preflight.model.gpu_use import idle_nodes, visible_gpus
+from preflight.model.ranks import has_torch
 
 
 def _collectives(assessment: Assessment) -> Iterator[str]:
@@ -22,6 +23,8 @@ def _collectives(assessment: Assessment) -> Iterator[str]:
     has_gpus = any(visible_gpus(observations.nodes[node]) for node in usable)
     if has_gpus and all(attempt.backend != "nccl" for attempt in observations.attempts):
         yield "NCCL did not run"
+    if observations.options.sweep and not has_torch(observations):
+        yield "no GPU computed a matrix product (that needs torch)"
 
 
 def _links(assessment: Assessment) -> Iterator[str]:

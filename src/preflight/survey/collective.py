@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 from preflight.checks.collective.isolation import by_node
 from preflight.checks.view import ClusterView
@@ -74,6 +75,19 @@ async def _run_tasks(
     return results
 
 
+def _record_own_failures(cluster: Cluster, results: dict[str, list[TaskResult]]) -> bool:
+    """Note the nodes without torch on which preflight's own driver calls failed or crashed. Tell if any did."""
+    nodes, failed = cluster.observations.nodes, {}
+    for node, own in results.items():
+        if (info := nodes.get(node)) and info.libnccl:
+            ends = (r.error for r in own if r.status == "untested" or (r.status, r.phase) == ("error", "start"))
+            if error := next(ends, ""):
+                failed[node] = replace(info, libnccl=replace(info.libnccl, error=error))
+    if failed:
+        cluster.record(nodes=nodes | failed)
+    return bool(failed)
+
+
 async def _run_together(cluster: Cluster, view: ClusterView, groups: list[Group]) -> list[Attempt]:
     """Run groups that share their nodes: one group, or several on the GPUs of one node.
 
@@ -94,7 +108,8 @@ async def _run_together(cluster: Cluster, view: ClusterView, groups: list[Group]
     await _stop(cluster, tasks)  # also shows whether a node has frozen since it answered
     in_order = {node: iter(results.get(node, ())) for node in tasks}
     attempts = [Attempt(group, [next(in_order[s.node], _LOST) for s in group.slots], elapsed) for group in groups]
-    if all(node in results and node in cluster.agents for node in tasks):
+    untested = _record_own_failures(cluster, results)
+    if not untested and all(node in results and node in cluster.agents for node in tasks):
         return attempts
     return [attempt for attempt in attempts if attempt.symptom == "wrong"]
 

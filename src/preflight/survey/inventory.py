@@ -30,6 +30,7 @@ class _Equipment(NamedTuple):
     hardware: Hardware | None
     rdma: RdmaFacts | None
     torch: TorchRuntime | None
+    libnccl: TorchRuntime | None
 
 
 class Inventory:
@@ -135,4 +136,10 @@ async def _read_equipment(cluster: Cluster, node: str, software: Software) -> _E
             torch = replace(torch, gpus=min(torch.gpus, len(hardware.cuda.devices)))
         if counted and counted.status == "timeout":
             hardware = replace(hardware or Hardware(), hung=["torch.cuda.is_available()"])
-    return _Equipment(hardware, rdma, torch)
+    libnccl = None
+    if software.nccl and not software.torch and hardware and hardware.cuda.devices and not hung:
+        # A job that is known to use torch would not load this library.
+        is_wanted = cluster.options.backend in ("auto", "nccl") and not cluster.options.needs_torch
+        loaded = await cluster.ask(node, calls.load_nccl) if is_wanted else None
+        libnccl = loaded and replace(loaded, gpus=len(hardware.cuda.devices))
+    return _Equipment(hardware, rdma, torch, libnccl)

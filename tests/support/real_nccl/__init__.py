@@ -12,7 +12,7 @@ Not real:
 - The GPU, which is standin_gpu.c. attach.c joins libnccl to it when a process that has loaded both calls cuInit.
 - The data. No kernel runs. Each message is 16 KiB of filler, no rank waits for its input before it sends, and nothing
   moves between the GPUs of a node. Times mean nothing. The stand-in takes the default NCCL_LL_BUFFSIZE and
-  NCCL_LL128_BUFFSIZE for granted.
+  NCCL_LL128_BUFFSIZE for granted. results.c writes the results that the agent reads.
 - The hardware's layout. The GPUs have no place in sysfs, so every NIC is equally near. There is no GPUDirect RDMA, PXN,
   NVLS or MNNVL, and CUDA_VISIBLE_DEVICES is ignored.
 - A Soft-RoCE card's PCI address, which the stand-in invents, and the spinning of a waiting rank, which becomes naps.
@@ -41,7 +41,7 @@ from support.real_nccl.rank import MARK
 
 OLD, COMMON, NEWEST = RELEASES = ("2.21.5", "2.28.9", "2.32.7")  # the Makefile fetches these
 PYTHON = "/usr/bin/python3"  # it has no torch
-_HERE = Path(__file__).parent
+SOURCES = Path(__file__).parent
 _LOAD_SECONDS = 200  # for the login and for loading libnccl, which say nothing about NCCL
 _NVIDIA_SMI = """#!/bin/sh
 case $1 in
@@ -71,7 +71,7 @@ def obstacle():
 @functools.cache
 def driver():
     """The folder with the stand-in's libcuda, NVML and nvidia-smi. It is built once for each state of the source."""
-    sources = sorted(_HERE.glob("*.c"))
+    sources = sorted(SOURCES.glob("*.c"))
     digest = hashlib.sha256(b"".join([*map(Path.read_bytes, sources), _NVIDIA_SMI.encode()])).hexdigest()[:12]
     if not (folder := ROOT / f".cache/standin-gpu-{digest}").exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -157,7 +157,7 @@ class RealNccl:
         for rank, node in enumerate(nodes):
             env = _exports({"NCCL_DEBUG": "INFO", **self.environment(), **envs[node]})
             arguments = f"{rank} {len(nodes)} {rank % self.gpus} {int(every_pair)}"
-            command = f"{env}exec {PYTHON} -BS -Xfaulthandler {_HERE}/rank.py {arguments}"
+            command = f"{env}exec {PYTHON} -BS -Xfaulthandler {SOURCES}/rank.py {arguments}"
             logins.append(_Login(lab, node, command, folder / str(rank)))
         try:
             ranks = _watch(logins, seconds)

@@ -2,6 +2,7 @@
  *
  * "Device" memory is host memory, and kernels compute nothing. A stream is finished when NCCL's proxy has nothing to do.
  * STANDIN_GPUS is the number of GPUs. With STANDIN_NVLINK=1 an NVSwitch joins them; without it they have no peer access.
+ * STANDIN_ALLOC_ERROR and STANDIN_STREAM_ERROR are what cuMemAlloc and a finished stream return.
  * A function that ignores its last arguments leaves them out, which the x86-64 calling convention allows.
  */
 #define _GNU_SOURCE
@@ -26,7 +27,7 @@ enum { DRIVER = 13000, MAJOR = 9, FIRST_BUS = 0x1a, FIRST_CARD_BUS = 0x40, GRANU
 #define GIVES(name, type, value) int name(type *out) { *out = value; return OK; }
 #define SAYS(name) const char *name(void) { return "refused by the stand-in GPU"; }
 
-void attach_to_nccl(void);
+void attach_to_nccl(void), keep_results(void);
 
 static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 static int gpus(void) { return setting("STANDIN_GPUS", 1); }
@@ -129,9 +130,9 @@ int cudaMemcpy(void *to, void *from, size_t size) { memmove(to, from, size); ret
 int cudaMemcpyAsync(void *to, void *from, size_t size) { return cudaMemcpy(to, from, size); }
 int cudaMemset(void *to, int value, size_t size) { memset(to, value, size); return OK; }
 int cudaMemsetAsync(void *to, int value, size_t size) { return cudaMemset(to, value, size); }
-int cuMemAlloc_v2(void **out, size_t size) { return setting("STANDIN_FULL", 0) ? OUT_OF_MEMORY : cudaMalloc(out, size); }
+int cuMemAlloc_v2(void **out, size_t size) { return keep_results(), setting("STANDIN_ALLOC_ERROR", OK) ?: cudaMalloc(out, size); }
 int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { return cudaMemcpy(to, from, size); }
-int cuMemsetD32Async(unsigned *to, unsigned value, size_t count) { while (count--) *to++ = value; return OK; }
+int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return cudaMemcpy(to, from, size); }
 int cuMemExportToShareableHandle(int *fd) { return (*fd = open("/dev/null", O_RDONLY)) < 0 ? CALL_FAILED : OK; }
 
 GIVES(cuMemCreate, long, 1) GIVES(cuMemRetainAllocationHandle, long, 1) GIVES(cuMemImportFromShareableHandle, long, 1)
@@ -233,7 +234,9 @@ static int others_are_asleep(void) {
     return !awake && naps_begun == ended;
 }
 
-int cuStreamQuery(void) { return others_are_asleep() && (usleep(200), others_are_asleep()) ? OK : NOT_READY; }
+int cuStreamQuery(void) {
+    return others_are_asleep() && (usleep(200), others_are_asleep()) ? setting("STANDIN_STREAM_ERROR", OK) : NOT_READY;
+}
 
 /* A Soft-RoCE card has no device in sysfs, and NCCL cannot place it without one. This gives rxeK a PCI bus of its own. */
 char *in_nccl_realpath(const char *path, char *into) {
@@ -249,7 +252,7 @@ char *in_nccl_realpath(const char *path, char *into) {
 /* Streams and events */
 
 GIVES(cudaStreamCreateWithFlags, long, 1) GIVES(cudaEventCreate, long, 1) GIVES(cudaEventCreateWithFlags, long, 1)
-GIVES(cudaGetFuncBySymbol, long, 1) GIVES(cuStreamCreate, long, 1)
+GIVES(cudaGetFuncBySymbol, long, 1)
 DOES_NOTHING(cudaStreamDestroy) DOES_NOTHING(cudaStreamSynchronize) DOES_NOTHING(cudaStreamWaitEvent)
 DOES_NOTHING(cudaEventDestroy) DOES_NOTHING(cudaEventSynchronize) DOES_NOTHING(cudaEventRecord) DOES_NOTHING(cudaEventQuery)
 DOES_NOTHING(cudaDeviceSynchronize) DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)

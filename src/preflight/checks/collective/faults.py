@@ -20,11 +20,17 @@ from preflight.model.collective import Attempt
 from preflight.model.gpu_use import has_gpus, idle_nodes
 from preflight.model.job import same_in_effect
 from preflight.model.nccl.variables import can_be_suspected
-from preflight.model.ranks import unable_nodes
+from preflight.model.node import NodeInfo
+from preflight.model.ranks import has_torch, own_call_errors, runtimes, unable_nodes
 from preflight.model.report import Backend
 from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME
 
 _ONLY_ALL_TO_ALL = "The collectives of DDP and FSDP passed. A job that calls all_to_all, as MoE models do, would fail."
+
+
+def _no_torch(info: NodeInfo) -> str:
+    nor = ", and no libnccl" if has_gpus(info) and not info.software.nccl else ""
+    return f"there is no torch in {info.facts.python}{nor}; name the job's interpreter with --python"
 
 
 def skip_reason(view: ClusterView, usable: list[str]) -> str:
@@ -36,16 +42,17 @@ def skip_reason(view: ClusterView, usable: list[str]) -> str:
         return "the run was interrupted"
     if not observations.nodes:
         return "no node could be reached"
-    if not any(info.software.torch for info in observations.nodes.values()):
-        python = next(iter(observations.nodes.values())).facts.python
-        return f"there is no torch in {python}; name the job's interpreter with --python"
+    if not has_torch(observations) and not runtimes(observations):
+        return _no_torch(next(iter(observations.nodes.values())))
+    if own_call_errors(observations):
+        return "preflight's own calls to CUDA or NCCL failed"
     if not view.backend:
         return "torch could not be imported"
     if any(gap.column == "all_reduce" for gap in observations.gaps):
         return "preflight's own torch process failed"
     if not usable:
         return "the failures leave too few nodes"
-    if view.backend == "nccl" and not any(info.torch and info.torch.gpus for info in observations.nodes.values()):
+    if view.backend == "nccl" and not any(runtime.gpus for runtime in runtimes(observations).values()):
         return "torch sees no GPU"
     return "every node is busy" if observations.options.sweep else "every GPU is in use"
 
@@ -53,6 +60,8 @@ def skip_reason(view: ClusterView, usable: list[str]) -> str:
 def skipped_faults(view: ClusterView, usable: list[str]) -> Iterator[Fault]:
     """Report the usable nodes whose GPUs NCCL did not run on."""
     observations = view.observations
+    if errors := own_call_errors(observations):
+        yield Fault(cause=incomplete.OWN_CALL_FAILED, severity="warn", nodes=errors)
     busy = observations.options.sweep and len(idle_nodes(observations)) < len(observations.nodes)
     explained = busy and bool(observations.attempts)
     ran = {node for attempt in observations.attempts if attempt.backend == "nccl" for node in attempt.group.nodes}
@@ -62,12 +71,13 @@ def skipped_faults(view: ClusterView, usable: list[str]) -> Iterator[Fault]:
         reason = "its GPUs are in use" if ran else skip_reason(view, usable)
         if not ran and observations.attempts:
             reason = "torch sees no GPU, so only Gloo was tested"
+        bare = {n: info for n, info in observations.nodes.items() if ran and not (info.torch or info.libnccl)}
         yield Fault(
             cause=collective.NCCL_NOT_RUN,
             severity="fail"
             if observations.options.backend == "nccl" and not ran and not observations.options.sweep
             else "warn",
-            nodes=dict.fromkeys(untested, reason),
+            nodes={node: _no_torch(bare[node]) if node in bare else reason for node in untested},
         )
 
 

@@ -8,11 +8,12 @@ from preflight.causes.job import software
 from preflight.checks.evidence import by_text, shorten
 from preflight.checks.fault import Fault
 from preflight.hosts import brief
-from preflight.model.gpu_use import listed_gpus
+from preflight.model.gpu_use import has_gpus, listed_gpus
 from preflight.model.majority import Split, split
 from preflight.model.nccl import versions
 from preflight.model.node import NodeInfo
 from preflight.model.observations import Observations
+from preflight.model.ranks import has_torch
 
 _NAMES = {"nccl": "NCCL", "torch": "torch", "cuda": "CUDA", "rocm": "ROCm", "driver": "driver"}
 _REFUSES_OTHER_RELEASES = (2, 23, 4)
@@ -49,10 +50,14 @@ def torch_faults(observations: Observations) -> Iterator[Fault]:
     """Report the nodes whose torch is missing or broken. That stops only a job that is known to need torch."""
     options, scripts = observations.options, observations.needs.scripts.values()
     is_asked_for = options.backend in ("nccl", "gloo")
-    expected = is_asked_for or any(info.software.torch for info in observations.nodes.values())
-    is_needed = is_asked_for or any(script.uses_torch for script in scripts)
+    is_anywhere = has_torch(observations)
+    is_known_need = bool(options.needs_torch) or any(script.uses_torch for script in scripts)
+    is_needed = is_asked_for or is_known_need
     is_needed |= set(options.framework) != {"jax"} if options.needs_torch is None else options.needs_torch
     for name, info in observations.nodes.items():
+        # Until the hardware is read, a node with libnccl may yet run NCCL without torch.
+        does_without = options.backend == "nccl" and info.software.nccl and (not info.hardware or has_gpus(info))
+        expected = is_anywhere or (is_asked_for and (is_known_need or not does_without))
         if info.software_known and (problem := _torch_problem(info, observations, expected)):
             yield Fault(
                 cause=software.OLD_LIBNCCL if "undefined symbol: nccl" in problem else software.NO_TORCH,

@@ -22,7 +22,8 @@ _COMPARE_STATE, _VERIFY_P2P = "NCCL_RUN_RAS_DIAGNOSTICS", "NCCL_RUN_DIAGNOSTICS"
 def next_products(assessment: Assessment, backend: Backend) -> list[Slot]:
     """Return the GPUs that have not computed the product, or else those that were slow at it once."""
     observations = assessment.view.observations
-    slots = [slot for own in slots_of(observations, assessment.usable, backend).values() for slot in own]
+    with_torch = [node for node in assessment.usable if observations.nodes[node].torch]
+    slots = [slot for own in slots_of(observations, with_torch, backend).values() for slot in own]
     done, slow = Counter(product.slot for product in observations.products), slow_gpus(observations)
     unmeasured = [slot for slot in slots if not done[slot]]
     return unmeasured or [slot for slot in slots if slot in slow and done[slot] < MEASUREMENTS]
