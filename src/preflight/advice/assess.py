@@ -74,6 +74,12 @@ class Assessment:
         return sorted((node for node in observations.hosts if node in wanted), key=lambda node: node != master)
 
     @property
+    def has_new_master(self) -> bool:
+        """Whether the job starts without the node that it took for its master, so that another takes its place."""
+        intended, observations = self.view.intended_master, self.view.observations
+        return bool(self.master) and intended in observations.hosts and intended not in self.job_nodes
+
+    @property
     def spares(self) -> list[str]:
         """The nodes that work too, and that the job does not need."""
         observations = self.view.observations

@@ -57,4 +57,6 @@ def readmitted(view: ClusterView, faults: list[Fault]) -> dict[str, list[Endpoin
     excused = {node for fault in faults if fault.is_ignored for node in fault.nodes}
     excused -= {node for fault in faults if fault.severity == "fail" for node in fault.nodes}
     members = view.main.members if excused and view.topology.probes else {}
-    return {node: [endpoint] for node, endpoint in members.items() if node in excused and node not in view.chosen}
+    absent = {node: [endpoint] for node, endpoint in members.items() if node in excused and node not in view.chosen}
+    # Where no network was chosen, the job keeps the interfaces that it would take by itself.
+    return absent if view.chosen else {node: view.jobs[node].needed or own for node, own in absent.items()}

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # The login node sends a heartbeat every second. A connection that ends after a longer silence was ended by sshd or
 # by TCP, and says nothing about preflight.
 QUIET_SECONDS = 3.5
+DISMISSAL = b"leave"  # what an agent sends in place of a connection
 
 
 class Attendance:
@@ -34,6 +35,7 @@ class Attendance:
         self._last_used: Channel | None = None
         self._last_heard = time.monotonic()
         self.hung_up = False  # the connection in use was closed while it worked
+        self.is_dismissed = False  # preflight will not come back
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property
@@ -50,6 +52,10 @@ class Attendance:
                 agent, _ = self._server.accept()
                 if processes.user_of_peer(agent) == os.geteuid():
                     request_id, ancillary, _, _ = agent.recvmsg(32, socket.CMSG_SPACE(8), socket.MSG_CMSG_CLOEXEC)
+                    if request_id == DISMISSAL:
+                        self._agents.append(agent)
+                        self.is_dismissed = True
+                        continue
                     incoming, outgoing = array.array("i", ancillary[0][2])
                     self._attach(agent, Channel(incoming, outgoing), int(request_id))
                 else:

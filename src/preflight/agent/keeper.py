@@ -24,13 +24,14 @@ _REQUESTS = ("start", "read", "wait", "signal", "end", "ask_peers", "release")
 _CANNOT_RUN = 126
 _TICK_SECONDS, _ASKING_SECONDS = 0.1, 1.0
 _FLUSH_SECONDS = 1.0  # for a log writer to pass on the error of a COMMAND that has failed
-_RECONNECT_SECONDS = 3.0
 
 
 class Keeper:
     def __init__(self, name: str, token: str, node: int, env: dict[str, str], file_limit: tuple[int, int]) -> None:
         self._token, self._env, self._file_limit = token, env, file_limit
         self._peers: list[dict[str, Any]] = []
+        self._needs_every_peer = False
+        self._last_asked = time.monotonic()
         self._timeouts: dict[str, float] = {"disconnect": ABANDONED_SECONDS, "node": ABANDONED_SECONDS, "stop": 0}
         self._spool = Spool()
         self._job: subprocess.Popen[bytes] | None = None
@@ -49,6 +50,7 @@ class Keeper:
         return getattr(self, name)
 
     def _standing(self) -> str:
+        self._last_asked = time.monotonic()
         if self._is_ordered_to_end:
             return peers.ENDING
         return peers.ATTENDED if self._login.is_present else peers.UNATTENDED
@@ -62,11 +64,12 @@ class Keeper:
         unset: list[str],
         peers: list[dict[str, Any]],
         timeouts: dict[str, float],
+        needs_every_peer: bool,
     ) -> None:
         with self._starting:
             if self._job or self._over.is_set():
                 return
-            self._peers, self._timeouts = peers, timeouts
+            self._peers, self._timeouts, self._needs_every_peer = peers, timeouts, needs_every_peer
             inherited = {name: value for name, value in self._env.items() if name not in unset}
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
             readers, writers = zip(os.pipe(), os.pipe())
@@ -110,9 +113,11 @@ class Keeper:
             handling = [pid for pid in processes.descendants() if processes.handles(pid, number)]
             processes.send(handling or [self._job.pid], number)
 
-    def end(self) -> None:
+    def end(self) -> float:
+        """Return how long ago another node last heard from this one that the job goes on."""
         self._is_ordered_to_end = True
         self._ending.set()
+        return time.monotonic() - self._last_asked
 
     def ask_peers(self, asked: list[dict[str, Any]]) -> list[str]:
         return peers.ask(asked, self._token)
@@ -145,25 +150,27 @@ class Keeper:
         self._over.set()
 
     def _await_abandonment(self) -> None:
-        """Return when preflight has exited or has long been silent, or when this node is cut off from everything."""
-        login, last_contact, next_asking = self._login, time.monotonic(), 0.0
-        while not (login.hung_up and (self._is_released or not self._job)):
+        """Return when preflight has exited or has long been silent, or when this node is cut off from the others."""
+        login, last_present, next_asking = self._login, time.monotonic(), 0.0
+        last_answers: dict[int, float] = {}
+        while not (login.is_dismissed or (login.hung_up and (self._is_released or not self._job))):
             time.sleep(_TICK_SECONDS)
             now = time.monotonic()
             self._spool.set_room(USUAL_BYTES if login.is_present and not self._ending.is_set() else RESERVE_BYTES)
             if login.is_present:
-                last_contact = now
-            elif now >= next_asking and not self._is_released:
-                answers = set(peers.ask(self._peers, self._token))
+                last_present = now
+                continue
+            if now >= next_asking and not self._is_released:
+                answers = peers.ask(self._peers, self._token)
                 next_asking = time.monotonic() + _ASKING_SECONDS
                 if peers.ENDING in answers:
                     self.end()
-                if not self._peers or answers - {peers.SILENT, peers.REFUSED}:
-                    last_contact = time.monotonic()
-                # While another node hears from preflight, only this one's connection has broken.
-                if login.hung_up and login.silence > _RECONNECT_SECONDS and peers.ATTENDED not in answers:
-                    return
-            is_cut_off = now - last_contact > self._timeouts["node"]
+                for at, answer in enumerate(answers):
+                    if answer not in (peers.SILENT, peers.REFUSED):
+                        last_answers[at] = time.monotonic()
+            # A job that will be restarted must not live on in a rack that is cut off as a whole.
+            contacts = [max(last_present, last_answers.get(at, 0)) for at in range(len(self._peers))] or [now]
+            is_cut_off = now - (min if self._needs_every_peer else max)(contacts) > self._timeouts["node"]
             if not login.is_present and (is_cut_off or login.silence > self._timeouts["disconnect"]):
                 return
 
@@ -173,6 +180,7 @@ class Keeper:
         signal.signal(signal.SIGTERM, lambda *_: self._ending.set())
         self._await_abandonment()
         self._spool.set_room(None)
+        self._is_ordered_to_end |= self._login.is_dismissed
         self._ending.set()
         if self._job:
             self._over.wait()

@@ -12,6 +12,10 @@ from contextlib import suppress
 
 from .files import entries, link_target, read
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 # Slurm sends these to every process of a step, and so to preflight's too.
 SCHEDULER_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 _SET_CHILD_SUBREAPER = 36
@@ -30,20 +34,24 @@ def user_of_peer(connection: socket.socket) -> int:
     return int(_CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[1])
 
 
-def descendants() -> list[int]:
-    """Return the living processes below this one, parents first."""
+def families(roots: list[int]) -> list[int]:
+    """Return the living among these processes and all below them, parents first."""
     children: dict[int, list[int]] = {}
-    dead = set()
+    alive = set()
     for pid in map(int, filter(str.isdigit, entries("/proc"))):
         fields = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
         if fields:
             children.setdefault(int(fields[1]), []).append(pid)
-            if fields[0] == "Z" and fields[17] == "1":  # with more threads, only the first has exited
-                dead.add(pid)
-    found = [os.getpid()]
+            if fields[0] != "Z" or fields[17] != "1":  # with more threads, only the first has exited
+                alive.add(pid)
+    found = list(roots)
     for parent in found:
         found.extend(children.pop(parent, []))
-    return [pid for pid in found[1:] if pid not in dead]
+    return [pid for pid in dict.fromkeys(found) if pid in alive]
+
+
+def descendants() -> list[int]:
+    return [pid for pid in families([os.getpid()]) if pid != os.getpid()]
 
 
 def handles(pid: int, number: int) -> bool:
@@ -66,14 +74,18 @@ def _filters(pids: list[int]) -> set[int]:
 
 
 def end_descendants(seconds: float) -> None:
+    end_all(descendants, seconds)
+
+
+def end_all(find: Callable[[], list[int]], seconds: float) -> None:
     """Send SIGTERM to all, and SIGKILL after `seconds`. What a handler starts meanwhile gets only the latter.
 
     A filter gets its SIGTERM after the process that writes to it has gone, so that a handler can still print.
     """
     deadline = time.monotonic() + seconds
-    due = dict.fromkeys(descendants(), 0.0)
+    due = dict.fromkeys(find(), 0.0)
     while True:
-        alive, now = descendants(), time.monotonic()
+        alive, now = find(), time.monotonic()
         if not alive or now > deadline + _KILL_SECONDS:
             return
         if due:

@@ -69,6 +69,7 @@ class Cause:
     fix_at: Mapping[Place, Fix] = field(default_factory=dict)  # what follows that in one kind of place
     job_error: str = ""
     drains: bool = False  # it is a fault of the machine itself, which an admin must repair
+    is_final: bool = False  # it is the doing of the program or its owner, so --restarts never starts the job again
     hides: tuple[Cause | str, ...] = ()  # its symptoms on the same node: causes, or whole codes by name
     column: Column | None = None  # where the code's own does not fit
     seen_by: tuple[Test, ...] = ()  # what it needs beyond its code's; `diff` calls it fixed only after these

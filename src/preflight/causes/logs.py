@@ -44,8 +44,9 @@ _own = partial(Cause, JOB_ERROR, action="none")
 OWN_ERROR = _own(
     "The first error is the program's own, and nothing points to the cluster.",
     fix=Fix("Fix that error first. Other ranks lose their connections and are stopped because of it."),
+    is_final=True,
 )
-BAD_COMMAND = _own("The job's command line is wrong.", fix=Fix("Correct what the quoted line names."))
+BAD_COMMAND = _own("The job's command line is wrong.", fix=Fix("Correct what the quoted line names."), is_final=True)
 CRASHED = _own(
     f"A process crashed. {_FOLLOW}",
     fix=Fix("Run the job again with this, which prints where it was:\n  export PYTHONFAULTHANDLER=1"),
@@ -92,12 +93,14 @@ TIME_LIMIT = _stopped(
         "long before, the job hung: `preflight inspect` shows where while it runs."
     ),
     job_error="CANCELLED DUE TO TIME LIMIT",
+    is_final=True,
 )
 PREEMPTED = _stopped(
     "The scheduler took the job's nodes back, by preemption, eviction or a requeue.",
     action="retry",
     fix=Fix(f"{_RESUME} To keep the nodes, ask for a queue or a priority that is not preempted."),
     job_error="CANCELLED DUE TO PREEMPTION, or Evicted",
+    is_final=True,
 )
 NODE_FAILED = _stopped(
     "The scheduler ended the job because one of its nodes failed.",
@@ -109,11 +112,13 @@ HUNG_UP = _stopped(
     "The terminal or the SSH session that started the job closed, and the job got SIGHUP.",
     fix=Fix("Start it in tmux, with setsid or as a batch job. nohup is not enough, since torchrun handles SIGHUP."),
     job_error="got signal: 1",
+    is_final=True,
 )
 INTERRUPTED = _stopped(
     "The job was interrupted with Ctrl-C or SIGINT.",
     fix=Fix("If you stopped it because it hung, `preflight inspect` shows where it waits while it still runs."),
     job_error="KeyboardInterrupt",
+    is_final=True,
 )
 CANCELLED = _stopped(
     "The job was cancelled, or a signal from outside ended it.",

@@ -32,10 +32,12 @@ from preflight.redaction import redacted
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextlib import AbstractContextManager
 
     from preflight.hosts import HostList
     from preflight.launch.from_login import Ending
-    from preflight.model.report import Report
+    from preflight.model.report import Finding, Report
+    from preflight.survey.cluster import Progress
 
 
 class TakesCommand(GroupedCommand):
@@ -149,46 +151,66 @@ def _check_and_show(format_name: str, strict: bool, **flags: Any) -> int:
     return INTERRUPTED if report.interrupted else int(fails(report, strict))
 
 
-def _status_after(ending: Ending, inputs: _Inputs) -> int:
-    """Save what the job has shown, say how the launch ended, and return the exit status."""
-    from preflight.launch.start import NOT_STARTED
-    from preflight.render.job_failure import render_job_failure
+@dataclass(frozen=True)
+class _Console:
+    """What preflight prints and saves around a job. A full disk here must not stop that, or change its status."""
 
-    if ending.report:
+    inputs: _Inputs
+    format_name: str
+
+    def progress(self) -> AbstractContextManager[Progress]:
+        from preflight.cli.progress import progress_display
+
+        return progress_display()
+
+    def present(self, report: Report, remarks: Sequence[str]) -> None:
         try:
-            inputs.files.save(ending.report, inputs.hosts.hosts)
-        except InputError as error:  # the exit status stays the job's
+            self.inputs.save_and_present(report, partial(output.show, format_name=self.format_name))
+        except InputError as error:
             say(str(error))
-        output.print_text(render_job_failure(redacted(list(ending.findings))), sys.stderr)
-    say(*ending.remarks)
+        say(*remarks)
+
+    def update(self, report: Report | None, findings: Sequence[Finding], remarks: Sequence[str]) -> None:
+        from preflight.render.job_failure import render_job_failure
+
+        if report:
+            try:
+                self.inputs.files.save(report, self.inputs.hosts.hosts)
+            except InputError as error:
+                say(str(error))
+            output.print_text(render_job_failure(redacted(list(findings))), sys.stderr)
+        say(*remarks)
+
+
+def _status_after(ending: Ending) -> int:
+    """Say how the launch ended, and return the exit status."""
+    from preflight.launch.start import NOT_STARTED
+
+    if ending.failure:
+        say(f"The job failed: {ending.failure.node} {ending.failure.what}.")
+        if ending.obstacle:
+            say(f"{NOT_STARTED} again: {ending.obstacle}.")
+        return ending.failure.status
     if ending.obstacle:
         say(f"{NOT_STARTED}: {ending.obstacle}.")
-        return INTERRUPTED if ending.interrupted else 1
-    if ending.interrupted:
+    elif ending.interrupted:
         say("The job was stopped.")
-        return INTERRUPTED
-    if not ending.failure:
-        return 0
-    say(f"The job failed: {ending.failure.node} {ending.failure.what}.")
-    return ending.failure.status
+    return INTERRUPTED if ending.interrupted else int(bool(ending.obstacle))
 
 
 def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **flags: Any) -> int:
     inputs = _Inputs.read(flags)
 
-    from preflight.cli.progress import progress_display
     from preflight.launch.from_login import Launch
+    from preflight.launch.screen import STDERR, STDOUT
     from preflight.survey.session import until_signal
 
-    def present(report: Report, remarks: list[str]) -> None:
-        try:
-            inputs.save_and_present(report, partial(output.show, format_name=format_name))
-        except InputError as error:  # a full disk here must not stop a job that passed
-            say(str(error))
-        say(*remarks)
-
-    launch = Launch(command, inputs.hosts, inputs.options, strict)
-    return _status_after(until_signal(partial(launch.run, progress_display(), present)), inputs)
+    # A program reads any other format, so stdout holds nothing else.
+    launch = Launch(command, inputs.hosts, inputs.options, strict, STDOUT if format_name == "text" else STDERR)
+    console = _Console(inputs, format_name)
+    ending = until_signal(partial(launch.run, console))
+    console.update(ending.report, ending.findings, ending.remarks)
+    return _status_after(ending)
 
 
 @click.command(cls=TakesCommand)

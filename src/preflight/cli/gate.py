@@ -15,7 +15,7 @@ import click
 from preflight.cli import defaults, output
 from preflight.cli.checks import TakesCommand, options_from
 from preflight.cli.files import files_read
-from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, REPORT, with_flags
+from preflight.cli.flags import ALLOW_SLOWER, CLUSTER, NEED, REPORT, with_flags
 from preflight.cli.output import say
 from preflight.errors import InputError
 from preflight.redaction import redact
@@ -92,6 +92,10 @@ def _gate(
         raise InputError(f"--join-timeout: {join_timeout:g} is not a number of seconds above 0 and within a day")
     files = output.Destinations.take_from(flags)
     options = options_from(flags)
+    if options.ignore:
+        from preflight.advice.ignoring import require_listed_nodes
+
+        require_listed_nodes(options.ignore, None)
     os.environ.update(options.env)
     refuse_misfits(Command.read(command), options)
     torchrun = Torchrun.read(command, os.environ)
@@ -123,7 +127,10 @@ def _gate(
     _print_outcome(outcome, is_node_zero, format_name)
     if outcome.verdict.status:
         own.leave_cause("\n".join([*outcome.verdict.summary, *outcome.verdict.closing]))
-    elif command:
+    elif command and setup.process.rank not in outcome.verdict.idle_ranks:
+        if format_name != "text":  # a program reads the report, so stdout holds nothing else
+            with suppress(OSError):
+                os.dup2(2, 1)
         own.exec_command(command, setup, torchrun, outcome.settings, next(iter(shown), None))
     return outcome.verdict.status
 
@@ -144,7 +151,7 @@ def _gate(
     metavar="TEXT",
     help="Only processes with the same id join. Default: the user and the launcher's id, such as SLURM_JOB_ID.",
 )
-@with_flags(*REPORT, ALLOW_SLOWER, *CLUSTER)
+@with_flags(*REPORT, NEED, ALLOW_SLOWER, *CLUSTER)
 def gate(**flags: Any) -> int:
     """Check the nodes from inside a job, with no SSH, and then start COMMAND.
 
@@ -152,8 +159,9 @@ def gate(**flags: Any) -> int:
     Start it on every node, in front of the job's own command:
       srun preflight gate -- torchrun --nproc-per-node 8 train.py
 
-    COMMAND starts, with the verified settings, on all nodes or on none. If it does not, every process exits with 1,
-    or with 2 after bad input. Give all nodes the same secret PREFLIGHT_TOKEN where others can reach the master port.
+    COMMAND starts, with the verified settings, on all nodes that it needs or on none. If it does not, every process
+    exits with 1, or with 2 after bad input. Give all nodes the same secret PREFLIGHT_TOKEN where others can reach the
+    master port.
     """
     from preflight.gate.process import leave_cause
 

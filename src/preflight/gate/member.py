@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from preflight.model.gate import EventKind, GateEvent
 from preflight.options import Options
 
 _SILENCE_IN_AGENT_TIMEOUTS = 3  # node 0 is busy while it judges a large cluster, and must get to name a lost node first
+_NODE_NAME = re.compile(r"\w[\w.-]*")
 _SHORTEST_WAIT_SECONDS = 1.0
 # Spare ports are tried seldom and briefly, or a guard against port scans could ban the node.
 _SPARE_PORT_PAUSE_SECONDS, _SPARE_PORT_SECONDS = 5.0, 2.0
@@ -128,7 +130,9 @@ class Member:
                 self._end_agent()
             case wire.Prepare() as settings:
                 self._node_zero.say(wire.Present(self._prepare(settings)))
-            case wire.Verdict() as verdict if verdict.status or self._settings:
+            case wire.Verdict() as verdict if (
+                verdict.status or self._settings or self._setup.process.rank in verdict.idle_ranks
+            ):
                 speaks = not self._begin or self._begin.runs_agent
                 return Outcome(verdict, speaks, self._settings or wire.Prepare({}, []))
             case wire.BadInput(text):
@@ -187,8 +191,12 @@ class Member:
             guard.check_settings(settings.env, settings.unset, os.environ)
         except guard.Refused as refusal:
             return str(refusal)
+        if settings.new_place and not all(map(_NODE_NAME.fullmatch, settings.new_place.nodes)):
+            return "node 0 sent something that is no node's name"
         master = settings.env.get("MASTER_ADDR")
-        if master and master != self._setup.options.master_addr and not self._destinations.node_zero_is_here:
+        is_the_new_master = settings.new_place and settings.node_rank == 0 and master == self._setup.process.hostname
+        is_known = is_the_new_master or master == self._setup.options.master_addr
+        if master and not is_known and not self._destinations.node_zero_is_here:
             with suppress(client.CannotJoin):
                 if any(map(is_this_machine, client.resolve(master, self._setup.options.dns_timeout))):
                     return "node 0 may not make this node's own loopback the master"
@@ -257,6 +265,11 @@ def join_node_zero(setup: Setup, say: Callable[[str], None]) -> Outcome:
             turned_away_since = None
         if turned_away_since is not None and time.monotonic() - turned_away_since > _TURNED_AWAY_SECONDS:
             break
+    may_be_a_spare = (setup.options.need or setup.process.count) < setup.process.count
+    if may_be_a_spare and failure.port_is_taken and not failure.was_turned_away:
+        # Any other status would have the scheduler end the job. If that has not started, node 0 says so by its own.
+        closing = ["This node starts nothing: a program holds the master port, so the job seems to run without it."]
+        return Outcome(wire.Verdict(0, [], closing, idle_ranks=[setup.process.rank]))
     return _alone(setup, failure.kind, str(failure))
 
 

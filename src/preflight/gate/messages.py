@@ -99,6 +99,15 @@ class AgentEnded(_Message, frozen=True):
     detail: str
 
 
+class NewPlace(msgspec.Struct, frozen=True):
+    """Where a process stands in a job that starts without some of its nodes."""
+
+    rank: int
+    count: int  # of processes
+    nodes: list[str]  # as the scheduler calls them, by rank
+    has_new_master: bool
+
+
 class Prepare(_Message, frozen=True):
     """The settings that COMMAND will get if every process accepts its own."""
 
@@ -107,6 +116,7 @@ class Prepare(_Message, frozen=True):
     node_rank: int = 0
     nnodes: int = 1
     gpus: int = 0
+    new_place: NewPlace | None = None
 
 
 class Present(_Message, frozen=True):
@@ -123,6 +133,7 @@ class Verdict(_Message, frozen=True):
     summary: list[str]  # for the nodes that do not print the report
     closing: list[str]  # why COMMAND does not start, or what it starts with
     causes: list[str] = []  # each code with its nodes and machines, for where there is little room
+    idle_ranks: list[int] = []  # the processes that start nothing, since the job does without their nodes
 
 
 class BadInput(_Message, frozen=True):

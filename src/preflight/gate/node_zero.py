@@ -11,10 +11,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import msgspec
+
 from preflight.advice.assess import Assessment, assess
 from preflight.causes import access
+from preflight.causes.job.gate import SETTINGS_REFUSED
 from preflight.deepspeed import EnvFile
-from preflight.errors import INTERRUPTED
+from preflight.errors import INTERRUPTED, InputError
 from preflight.gate import client
 from preflight.gate import messages as wire
 from preflight.gate.member import Member, Outcome, Setup, look_for_other_node_zero
@@ -114,22 +117,37 @@ class _Checks:
         report = replace(self._stopwatch.report(assessment), command="gate")
         return start.without_launch_options(report) if self._has_command else report
 
+    def _job_links(self, assessment: Assessment) -> list[Link]:
+        """Return the processes that start COMMAND, in the order of their ranks in the job."""
+        if not self._has_command:
+            return [link for link, node in self._links.items() if node not in assessment.view.observations.lost]
+        if len(assessment.job_nodes) == len(self._nodes):
+            return sorted(self._links, key=lambda link: link.process.rank)
+        return [link for node in assessment.job_nodes for link in self._nodes[node].links]
+
     def _verdict(self, assessment: Assessment, report: Report) -> wire.Verdict:
-        return for_all_nodes(assessment, report, [link.process for link in self._links], self._strict)
+        verdict = for_all_nodes(assessment, report, [link.process for link in self._links], self._strict)
+        idle = self._links.keys() - set(self._job_links(assessment))
+        return msgspec.structs.replace(verdict, idle_ranks=sorted(link.process.rank for link in idle))
 
     async def _prepare(self, assessment: Assessment, report: Report) -> dict[Link, str]:
         """Give every process its settings, and return the objections. None starts before all have agreed."""
-        infos, ranks = assessment.view.observations.nodes, {node: rank for rank, node in enumerate(self._nodes)}
+        infos, links = assessment.view.observations.nodes, self._job_links(assessment)
+        is_whole = len(assessment.job_nodes) == len(self._nodes)
+        ranks = {node: rank for rank, node in enumerate(self._nodes if is_whole else assessment.job_nodes)}
+        machines = {node.name: node.machine or node.name for node in report.nodes}
+        names, has_new_master = [machines[node] for node in ranks], assessment.has_new_master
 
-        def settings(node: str) -> wire.Prepare:
+        def settings(node: str, rank: int) -> wire.Prepare:
             if self._has_command and report.recommendation:
                 env, gpus = start.settings_of(report, node), len(visible_gpus(infos[node])) if node in infos else 0
-                return wire.Prepare(env, report.recommendation.unset, ranks[node], len(ranks), gpus)
+                place = None if is_whole else wire.NewPlace(rank, len(links), names, has_new_master)
+                return wire.Prepare(env, report.recommendation.unset, ranks[node], len(ranks), gpus, place)
             return wire.Prepare({}, [])
 
         timeout = self._setup.options.agent_timeout
-        answers = await asyncio.gather(*(link.ask(settings(node), timeout) for link, node in self._links.items()))
-        return {link: answer for link, answer in zip(self._links, answers, strict=True) if answer}
+        asking = (link.ask(settings(self._links[link], rank), timeout) for rank, link in enumerate(links))
+        return {link: answer for link, answer in zip(links, await asyncio.gather(*asking), strict=True) if answer}
 
     def _reassess(self, assessment: Assessment, objections: Mapping[Link, str], interrupted: bool) -> Assessment:
         """Add what has happened since the survey."""
@@ -148,9 +166,13 @@ class _Checks:
         ]
         if not (lost or refusals or interrupted):
             return assessment
+        # A node that refuses its settings cannot start, whatever is ignored.
+        refused = SETTINGS_REFUSED.code.name if refusals else None
+        rules = [rule for rule in observations.options.ignore if rule.partition(":")[0] != refused]
         return assess(
             replace(
                 observations,
+                options=replace(observations.options, ignore=rules),
                 nodes={name: info for name, info in observations.nodes.items() if name not in lost},
                 lost=observations.lost | lost,
                 gate=[*observations.gate, *refusals],
@@ -161,13 +183,17 @@ class _Checks:
     async def run(self, present: Present, stop: asyncio.Event) -> wire.Verdict:
         assessment = await self._survey(stop)
         report = self._report(assessment)
-        if not self._verdict(assessment, report).status and (objections := await self._prepare(assessment, report)):
+        while not self._verdict(assessment, report).status and (objections := await self._prepare(assessment, report)):
             assessment = self._reassess(assessment, objections, stop.is_set())
             report = self._report(assessment)
         # Before the verdict is sent, since mpirun and Kubernetes end node 0 as soon as another process has failed.
         verdict = self._verdict(assessment, report)
         await in_thread(partial(present, replace(report, job_starts=not verdict.status if self._has_command else None)))
         if not verdict.status and (latest := self._reassess(assessment, {}, stop.is_set())) is not assessment:
+            if latest.job_nodes == assessment.job_nodes and not stop.is_set():  # it was only a spare
+                return verdict
+            options = replace(latest.view.observations.options, need=None, most_nodes=None, ignore=())
+            latest = assess(replace(latest.view.observations, options=options))  # the places have been given out
             verdict = self._verdict(latest, self._report(latest))
             # Node 0 prints only the closing lines, and the report that it has printed says none of this.
             return wire.Verdict(
@@ -204,6 +230,23 @@ async def _gather(server: Server, setup: Setup, stop: asyncio.Event) -> list[Nod
         await server.stop_listening()
 
 
+def _with_need_in_nodes(setup: Setup, nodes: list[Node], server: Server) -> Setup:
+    """Only now is it known how many nodes the processes make. torchrun's --nnodes counts processes."""
+    options, count = setup.options, setup.process.count
+    if not options.need or len(nodes) == count:
+        return setup
+    if options.most_nodes and count <= options.most_nodes:
+        return replace(setup, options=replace(options, need=None, most_nodes=None))
+    if options.most_nodes:
+        problem = f"COMMAND's launcher is told of at most {options.most_nodes} nodes, but {count} processes start it"
+    elif options.need > len(nodes):
+        problem = f"--need is {options.need}, but the job has only {len(nodes)} nodes"
+    else:
+        return setup
+    server.send_to_all(wire.BadInput(problem))
+    raise InputError(problem)
+
+
 async def _coordinate(setup: Setup, strict: bool, notes: list[str], present: Present, stop: asyncio.Event) -> Outcome:
     server = Server(setup.token, setup.job)
     if setup.process.count > 1:
@@ -217,6 +260,7 @@ async def _coordinate(setup: Setup, strict: bool, notes: list[str], present: Pre
             farewell = 0
             # The others go on waiting, since a node 0 that is restarted can still gather them.
             return Outcome(wire.Verdict(INTERRUPTED, [], ["Node 0 was stopped before all nodes had joined."]))
+        setup = _with_need_in_nodes(setup, nodes, server)
         verdict = await _Checks(setup, nodes, strict, notes).run(present, stop)
         server.send_to_all(verdict)
         if verdict.status == 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from preflight.errors import InputError
 from preflight.gate.launchers import LAUNCHERS, SPAWNER, Environ, LauncherInfo, is_batch_script
@@ -20,6 +20,7 @@ class Place:
 
     rank: int
     count: int
+    source: str = field(default="", compare=False)  # of the count
 
 
 def _innermost(environ: Environ, hostname: str) -> tuple[str, LauncherInfo] | None:
@@ -85,8 +86,7 @@ def find_place(environ: Environ, hostname: str, rank: int | None, count: int | N
         raise InputError(f"{source} gives the job a size of {count}, which is not from 1 to {_MOST_PROCESSES:,}")
     if rank not in range(count):
         raise InputError(f"rank {rank} is out of range: {source} gives the job the ranks 0 to {count - 1}")
-    torchrun.require_count(count, source)
-    return Place(rank, count)
+    return Place(rank, count, source)
 
 
 def with_master(options: Options, environ: Environ, hostname: str, place: Place) -> Options:

@@ -23,6 +23,7 @@ from preflight.gate.local_agent import FILE_LIMIT
 from preflight.gate.member import Setup
 from preflight.gate.place import find_place, with_master
 from preflight.gate.pod import job_names, own_pod
+from preflight.launch import subset
 from preflight.launch.command import Command
 from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.torchrun import Torchrun, interpreter_of
@@ -66,7 +67,11 @@ def set_up(
     hostname = os.uname().nodename
     place = find_place(os.environ, hostname, rank, count, torchrun)
     options = with_master(torchrun.applied_to(options), os.environ, hostname, place).in_environment(os.environ)
-    options = Command.read(command).applied_to(options)
+    if options.need and not command:
+        raise InputError("--need chooses the nodes that start COMMAND, and no COMMAND follows --")
+    options = subset.with_need(
+        Command.read(command).applied_to(options), Command.read(command), torchrun, place.count, place.source
+    )
     program = shutil.which(command[0]) if command else None
     if program and not options.python:
         options = replace(options, python=interpreter_of(os.path.abspath(program)))
@@ -146,8 +151,13 @@ def exec_command(
     if command.spreader and not report:
         raise SystemExit(0)
     env = {name: value for name, value in os.environ.items() if name not in settings.unset} | settings.env
+    if new := settings.new_place:
+        env |= subset.renumbered(env, process.count, new.rank, new.count, settings.node_rank, new.nodes)
+        command = subset.with_node_rank(command, new.rank)
+        command = subset.with_master(command, settings.env) if new.has_new_master else command
+        process = msgspec.structs.replace(process, rank=new.rank, count=new.count)
     if "MASTER_ADDR" in settings.env:
-        for name, value in torchrun.variables(setup.options, env, setup.process.rank, setup.process.count).items():
+        for name, value in torchrun.variables(setup.options, env, process.rank, process.count).items():
             # If COMMAND is not torchrun, update only the PET_* variables that are already set.
             is_elastic = name == "PET_NNODES" and ":" in env.get(name, "")
             if (torchrun.in_command or name in env) and not is_elastic:

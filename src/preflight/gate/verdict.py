@@ -68,7 +68,7 @@ def _wrapped(text: str, indent: str) -> list[str]:
 def for_lone_node(event: GateEvent, options: Options, process: wire.Process) -> wire.Verdict:
     """Return the verdict of a process that gets none from node 0, and so has only this one observation."""
     pods = {} if process.pod_machine is None else {event.node: process.pod_machine}
-    observations = Observations(replace(options, backend="none"), [event.node], pods, gate=[event])
+    observations = Observations(replace(options, backend="none", ignore=()), [event.node], pods, gate=[event])
     report = build_report(assess(observations), "", 0)
     machine = "".join(f" ({machine})" for machine in machines_of(report.nodes).values())
     lines = [f"preflight: {report.verdict.upper()} on {event.node}{machine}."]

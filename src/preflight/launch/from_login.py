@@ -5,28 +5,36 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
 from preflight.advice.assess import Assessment
+from preflight.advice.restart import calls_for_restart, faults_to_remember, is_final
 from preflight.checks.view import ClusterView
 from preflight.deepspeed import read_env_file
 from preflight.errors import InputError
 from preflight.hosts import HostList, brief
 from preflight.launch import start
+from preflight.launch.aftermath import ATTEMPT_VARIABLE, Attempt, Watcher
 from preflight.launch.command import Command
 from preflight.launch.job import Job
 from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.link import Link
+from preflight.launch.log_files import LogFiles
+from preflight.launch.screen import Screen
 from preflight.launch.slurm_step import step_variables
 from preflight.launch.spread import refuse_misfits, started_once
+from preflight.launch.subset import with_master, with_need
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.model import calls
 from preflight.model.addresses import is_link_local
 from preflight.model.gpu_use import visible_gpus
 from preflight.model.launch import NodeFailure, Peer, Readiness, Start
+from preflight.model.observations import EarlierFault
 from preflight.model.report import Finding, Report
 from preflight.options import Options
 from preflight.survey.agent import Agent
@@ -35,9 +43,11 @@ from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
 from preflight.transport.connector import connector
 from preflight.transport.pipe import Connect, in_thread
+from preflight.transport.slurm import within_allocation
 
 _HOST = "{host}"
 _MOST_ADDRESSES = 4
+_NOBODY_TO_BLAME = "The job is not started again, since nothing blames a node or a link."
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,29 @@ class Ending:
     remarks: Sequence[str] = ()
     report: Report | None = None  # the one to save, if more has shown since the checks
     findings: Sequence[Finding] = ()  # what has
+
+
+class Console(Protocol):
+    """Where preflight itself speaks, before and between the attempts."""
+
+    def progress(self) -> AbstractContextManager[Progress]: ...
+
+    def present(self, report: Report, remarks: Sequence[str]) -> None:
+        """Print and save the report of the first checks."""
+
+    def update(self, report: Report | None, findings: Sequence[Finding], remarks: Sequence[str]) -> None:
+        """Save a later report, and print what is new in it."""
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """An attempt that has failed, and what a restart needs to know of it."""
+
+    ending: Ending
+    attempt: Attempt
+    started: Assessment
+    failed: Assessment
+    ends_by: Mapping[str, float]
 
 
 def _no_such_command(program: str, folder: str, lacking: Mapping[str, Readiness]) -> str:
@@ -78,18 +111,24 @@ def _addresses(view: ClusterView, node: str, reached_at: str) -> list[str]:
 
 
 def _new_findings(before: Report, after: Report) -> list[Finding]:
-    known = {(finding.code, finding.summary, finding.severity) for finding in before.findings}
-    return [finding for finding in after.findings if (finding.code, finding.summary, finding.severity) not in known]
+    known = {(f.code, f.summary, node) for f in before.findings if f.severity != "info" for node in f.nodes or [""]}
+    alarms = (f for f in after.findings if f.severity != "info" or f not in before.findings)
+    return [f for f in alarms if not all((f.code, f.summary, node) in known for node in f.nodes or [""])]
 
 
 class Launch:
-    def __init__(self, command: Sequence[str], hosts: HostList, options: Options, strict: bool) -> None:
+    def __init__(
+        self, command: Sequence[str], hosts: HostList, options: Options, strict: bool, job_stdout: int
+    ) -> None:
         """Take the rendezvous from COMMAND. `options` are the flags alone. Raises InputError."""
         self._command, self._strict = Command.read(command), strict
         refuse_misfits(self._command, options)
         self._torchrun = torchrun = Torchrun.read(command, options.env)
-        self._hosts = replace(hosts, notes=[*hosts.notes, *torchrun.notes, *self._command.notes])
-        torchrun.require_count(len(hosts.hosts), "the host list")
+        self._job_stdout = job_stdout
+        self._hosts = replace(
+            within_allocation(hosts, options), notes=[*hosts.notes, *torchrun.notes, *self._command.notes]
+        )
+        options = with_need(options, self._command, torchrun, len(hosts.hosts), "the host list")
         address = torchrun.local_addr
         if len(hosts.hosts) > 1:
             torchrun.refuse_one_rank()
@@ -103,6 +142,9 @@ class Launch:
         ).in_environment(os.environ)
         if self._command.step("deepspeed") and self._command.spreader:
             self._options = replace(self._options, deepspeed_env=read_env_file(os.environ))
+        self._log_files = LogFiles(options.log_dir) if options.log_dir else None
+        self._earlier_faults: list[EarlierFault] = []
+        self._times_started = 0
 
     def _command_on(self, node: str, words: list[str]) -> list[str]:
         template = self._torchrun.local_addr
@@ -115,8 +157,10 @@ class Launch:
         """Return how the job starts on each node, in the order of their ranks."""
         assert report.recommendation
         nodes = assessment.job_nodes
-        of_slurm = step_variables([readiness[node] for node in nodes])
+        of_slurm = step_variables([readiness[node] for node in nodes], len(nodes) < len(self._hosts.hosts))
         command, options, infos = self._command, self._options, assessment.view.observations.nodes
+        if assessment.has_new_master:
+            command = with_master(command, report.recommendation.env)
         targets = {host.name: host.target for host in self._hosts.hosts}
         starts = {}
         for rank, node in enumerate(nodes):
@@ -124,6 +168,7 @@ class Launch:
             env = ({} if command.spreader else of_slurm[rank]) | start.settings_of(report, node)
             env |= self._torchrun.variables(options, env, rank, len(nodes))
             env |= variables_on(command, place, env, options, options.job_env)
+            env["PREFLIGHT_RESTART_COUNT"] = str(self._times_started)
             words = self._command_on(node, words_on(command, place, env, options))
             starts[node] = Start(words, env, report.recommendation.unset)
         return {nodes[0]: self._start_once(starts, report, readiness)} if command.spreader else starts
@@ -143,10 +188,10 @@ class Launch:
         program, folder = self._command.words[0], ""
         with suppress(OSError):  # it has been removed
             folder = os.getcwd()
-        answers = await cluster.ask_each(
-            [*cluster.observations.nodes, *cluster.observations.unchecked],
-            lambda agent: calls.prepare_job(agent, program, folder),
-        )
+        nodes = [*cluster.observations.nodes, *cluster.observations.unchecked]
+        answers = await cluster.ask_each(nodes, lambda agent: calls.prepare_job(agent, program, folder))
+        if self._options.need:  # what the others lack stops nothing
+            answers = {node: answers[node] for node in cluster.assessment.job_nodes if node in answers}
         if lacking := {node: answer for node, answer in answers.items() if not answer.found}:
             raise InputError(_no_such_command(program, folder, lacking))
         elsewhere = brief(node for node, answer in answers.items() if not answer.entered)
@@ -154,55 +199,79 @@ class Launch:
         return answers, [remark] if elsewhere else []
 
     async def _run_job(
-        self, cluster: Cluster, connect: Connect, starts: Mapping[str, Start], stop: asyncio.Event
+        self, cluster: Cluster, connect: Connect, attempt: Attempt, starts: Mapping[str, Start], stop: asyncio.Event
     ) -> Job | None:
         """Give each node a keeper, and run the job. Return None if a node is lost before anything has started."""
-        view, run_id = cluster.assessment.view, secrets.token_hex(8)
-        keepers = {node: f"preflight-job-{run_id}-{rank}" for rank, node in enumerate(starts)}
+        view = cluster.assessment.view
 
         async def hand_over(agent: Agent) -> Peer:
-            port = await calls.start_keeper(agent, keepers[agent.node])
-            await calls.attach_job(agent, keepers[agent.node])
+            port = await calls.start_keeper(agent, attempt.keeper(agent.node))
+            await calls.attach_job(agent, attempt.keeper(agent.node))
             return Peer(agent.index, _addresses(view, agent.node, agent.connection.pipe.peer_address), port)
 
-        for node in cluster.agents.keys() - starts.keys() if self._command.spreader else ():
-            cluster.dismiss(node)  # its ports and GPUs are the job's now
+        for node in cluster.agents.keys() - starts.keys():
+            cluster.dismiss(node)  # its ports and GPUs are free for others now
         peers = await cluster.ask_each(starts, hand_over)
         if peers.keys() != starts.keys():
             return None
-        hosts = {host.name: host for host in self._hosts.hosts}
-        links = {Link(cluster.agents.pop(n), keepers[n], partial(connect, hosts[n])): starts[n] for n in starts}
+        hosts, screen = {host.name: host for host in attempt.hosts.hosts}, Screen(self._job_stdout)
+        links = {}
+        for node, own in starts.items():
+            link = Link(cluster.agents.pop(node), attempt.keeper(node), partial(connect, hosts[node]))
+            links[link] = replace(own, env={**own.env, ATTEMPT_VARIABLE: attempt.id})
+            if self._log_files:
+                screen.open_log(node, self._log_files)
         counts = None if self._command.spreader else self._torchrun.nnodes
-        job = Job(links, peers, self._options, least_nodes=max(1, counts.start) if counts else len(links))
+        job = Job(links, peers, self._options, max(1, counts.start) if counts else len(links), screen)
+        watcher = Watcher(attempt)
+        self._times_started += 1
         try:
             await job.run(stop)
         finally:
+            watcher.close(has_work=not job.is_released)
+            screen.close_logs()
             await asyncio.gather(*(link.close() for link in links))
         return job
 
-    async def run(
-        self,
-        display: AbstractContextManager[Progress],
-        present: Callable[[Report, list[str]], None],
-        stop: asyncio.Event,
-    ) -> Ending:
-        """Check, and then run the job. `present` gets the report, and what to say before the job starts."""
-        hosts, options, torchrun, stopwatch = self._hosts, self._options, self._torchrun, Stopwatch()
+    def _obstacle(self, assessment: Assessment, report: Report, readiness: Mapping[str, Readiness]) -> str:
+        torchrun = self._torchrun
+        obstacle = start.obstacle(assessment, report, self._strict, torchrun.fixed_addr, torchrun.fixed_port)
+        if not obstacle and (unready := set(assessment.job_nodes) - readiness.keys()):
+            return f"a bug in preflight keeps it from starting COMMAND on {brief(unready)}"
+        return obstacle
+
+    async def _attempt(
+        self, connect: Connect, console: Console, last: _Failure | None, stop: asyncio.Event
+    ) -> Ending | _Failure:
+        """Check the nodes, and run the job once. `last` is the attempt before this one."""
+        stopwatch = Stopwatch()
         async with AsyncExitStack() as stack:
-            connect = await stack.enter_async_context(connector(hosts, options, for_job=True))
-            with display as progress:
-                cluster = await stack.enter_async_context(survey(hosts, options, connect, progress, stop))
+            with console.progress() as progress:
+                checks = survey(self._hosts, self._options, connect, progress, stop, tuple(self._earlier_faults))
+                cluster = await stack.enter_async_context(checks)
                 readiness, remarks = ({}, []) if stop.is_set() else await self._prepare(cluster)
             assessment = cluster.assessment
             report = start.without_launch_options(stopwatch.report(assessment))
-            obstacle = start.obstacle(assessment, report, self._strict, torchrun.fixed_addr, torchrun.fixed_port)
-            if not obstacle and (unready := set(assessment.job_nodes) - readiness.keys()):
-                obstacle = f"a bug in preflight keeps it from starting COMMAND on {brief(unready)}"
+            obstacle = self._obstacle(assessment, report, readiness)
             report = replace(report, job_starts=not obstacle)
-            await in_thread(partial(present, report, [] if obstacle else [*remarks, *start.announcement(report)]))
+            remarks = [] if obstacle else [*remarks, *start.announcement(report)]
+            if not last:
+                await in_thread(partial(console.present, report, remarks))
+            elif stop.is_set():
+                return Ending(True)
+            elif last.ending.failure and not calls_for_restart(last.started, last.failed, assessment):
+                return replace(last.ending, remarks=[_NOBODY_TO_BLAME])
+            else:
+                news = [f for f in _new_findings(last.ending.report or report, report) if f.severity != "info"]
+                if obstacle:
+                    return Ending(False, obstacle, last.ending.failure, report=report, findings=news)
+                await in_thread(partial(console.update, report, news, remarks))
             if obstacle or stop.is_set():
                 return Ending(stop.is_set(), obstacle or "the run was stopped")
-            job = await self._run_job(cluster, connect, self._starts(assessment, report, readiness), stop)
+            starts = self._starts(assessment, report, readiness)
+            hosts = replace(self._hosts, hosts=[host for host in self._hosts.hosts if host.name in starts])
+            attempt = Attempt(secrets.token_hex(8), hosts, self._options)
+            job = await self._run_job(cluster, connect, attempt, starts, stop)
         if job and (stop.is_set() or not job.failures):
             return Ending(stop.is_set(), remarks=job.remarks)
         cluster.record(job=job and job.outcome)
@@ -210,7 +279,48 @@ class Launch:
         ending = Ending(False, report=after, findings=_new_findings(report, after))
         if not job:
             lost = cluster.observations.lost.keys() & assessment.job_nodes
-            return replace(ending, obstacle=f"{brief(lost)} left after the checks")
-        if job.has_failed:
-            return replace(ending, failure=next(iter(job.failures.values())), remarks=job.remarks)
-        return replace(ending, remarks=[*job.remarks, f"The job finished without {brief(job.failures)}."])
+            ending = replace(ending, obstacle=f"{brief(lost)} left after the checks")
+        elif job.has_failed:
+            ending = replace(ending, failure=next(iter(job.failures.values())), remarks=job.remarks)
+        else:
+            return replace(ending, remarks=[*job.remarks, f"The job finished without {brief(job.failures)}."])
+        return _Failure(ending, attempt, assessment, cluster.assessment, job.ends_by if job else {})
+
+    async def _clear_away(self, connect: Connect, console: Console, last: _Failure, stop: asyncio.Event) -> None:
+        """Say why the job has failed, and wait until none of its processes can write a checkpoint any more."""
+        ending = last.ending
+        reason = f"{ending.failure.node} {ending.failure.what}" if ending.failure else ending.obstacle
+        remarks = [*ending.remarks, f"The job failed: {reason}. Checking whether to start it again (--restarts)."]
+        if (seconds := max(last.ends_by.values(), default=0) - time.monotonic()) > 1:
+            remarks.append(f"Waiting up to {seconds:.0f} s, until the job has surely ended on {brief(last.ends_by)}.")
+        await in_thread(partial(console.update, ending.report, ending.findings, remarks))
+        tasks = (
+            asyncio.create_task(last.attempt.end_everywhere(connect, last.ends_by)),
+            asyncio.create_task(stop.wait()),
+        )
+        try:
+            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def run(self, console: Console, stop: asyncio.Event) -> Ending:
+        """Check and run the job, and do both again for as long as nodes or links fail it and --restarts allows."""
+        restarts = self._options.restarts
+        async with connector(self._hosts, self._options, for_job=True) as connect:
+            result = await self._attempt(connect, console, None, stop)
+            while isinstance(result, _Failure):
+                ending = result.ending
+                if not self._options.restarts or stop.is_set():
+                    return ending
+                if ending.failure and is_final(result.failed):
+                    return replace(ending, remarks=[*ending.remarks, _NOBODY_TO_BLAME])
+                if not restarts:
+                    return replace(ending, remarks=[*ending.remarks, "No restart is left (--restarts)."])
+                restarts -= 1
+                self._earlier_faults += faults_to_remember(result.failed)
+                await self._clear_away(connect, console, result, stop)
+                result = Ending(True) if stop.is_set() else await self._attempt(connect, console, result, stop)
+            return result

@@ -24,6 +24,7 @@ _LAST_WORDS_SECONDS = 2.0  # the first node to exit may only be a victim, so the
 _WAIT_SECONDS = 30.0
 _PARTING_SECONDS = 10  # of silence, after which a job that is being ended no longer waits for a node
 _HEARSAY_SECONDS = 4  # for such a node to learn from its peers that the job is being ended
+_NOTICING_SECONDS = 10  # beyond its timeouts, for a keeper to miss the login node and ask its peers a last time
 _WITNESSES = 3
 _BYTES_IN_FLIGHT, _BYTES_KEPT = 16 << 20, 32 << 20  # shared among the nodes
 
@@ -39,13 +40,20 @@ def _how_it_exited(status: int) -> str:
 
 class Job:
     def __init__(
-        self, starts: Mapping[Link, Start], peers: Mapping[str, Peer], options: Options, least_nodes: int
+        self,
+        starts: Mapping[Link, Start],
+        peers: Mapping[str, Peer],
+        options: Options,
+        least_nodes: int,
+        screen: Screen,
     ) -> None:
         """The job fails once fewer than `least_nodes` run it or have finished it."""
         kept = _share(_BYTES_KEPT, len(starts))
         self._parts = [Part(link, peers[link.node], start, kept) for link, start in starts.items()]
-        self._options, self._least_nodes = options, least_nodes
-        self._screen = Screen()
+        self._options, self._least_nodes, self._screen = options, least_nodes, screen
+        self._needs_every_peer = bool(options.restarts) and self._least_nodes == len(starts)
+        self._last_answer_to_peers = 0.0
+        self.is_released = False  # every keeper that can be heard knows that preflight is leaving
         self._tasks: dict[asyncio.Future[None], Part | None] = {}
         self._changed = asyncio.Event()
         self._asking: dict[Part, asyncio.Future[None]] = {}
@@ -69,6 +77,28 @@ class Job:
             [replace(failure, last_line="".join(lines[node][-1:])) for node, failure in self.failures.items()],
             "".join(f"{node}: {line}\n" for node, own in lines.items() for line in own),
         )
+
+    def _neighbours(self, rank: int) -> list[Part]:
+        count = len(self._parts)
+        return [self._parts[at] for at in {(rank + step) % count for step in (1, 2, count // 2, -1)} - {rank}]
+
+    @property
+    def ends_by(self) -> dict[str, float]:
+        """When each node that was given up has ended its part by itself, on the monotonic clock.
+
+        One that hears a neighbour which is lost too holds out until that has gone, and then for the timeout again.
+        """
+        options, needs = self._options, any if self._needs_every_peer else all
+        lost = {p: self._neighbours(at) for at, p in enumerate(self._parts) if p.is_given_up and not p.is_over}
+        ending = options.stop_timeout + _NOTICING_SECONDS
+        times = {part.node: part.last_contact + options.disconnect_timeout + ending for part in lost}
+        when = max([self._last_answer_to_peers, *(part.last_contact for part in lost)])
+        while next_ones := [p for p, own in lost.items() if needs(other not in lost for other in own)]:
+            when += options.node_timeout + ending
+            for part in next_ones:
+                times[part.node] = min(times[part.node], when)
+                del lost[part]
+        return times
 
     def _spawn(self, work: Awaitable[None], part: Part | None = None) -> asyncio.Future[None]:
         task = asyncio.ensure_future(work)
@@ -95,10 +125,9 @@ class Job:
             self._screen.say(f"{failure.node} {failure.what}. The job goes on with {left} of its nodes.")
 
     async def _run_part(self, part: Part, rank: int) -> None:
-        count = len(self._parts)
-        neighbours = {(rank + step) % count for step in (1, 2, count // 2, -1)} - {rank}
+        count, peers = len(self._parts), [other.peer for other in self._neighbours(rank)]
         try:
-            await calls.start_job(part.link, part.start, [self._parts[at].peer for at in neighbours])
+            await calls.start_job(part.link, part.start, peers, self._needs_every_peer)
         except CallFailed as error:
             part.is_given_up = True
             self._fail(NodeFailure(part.node, f"could not start it ({error})"))
@@ -124,6 +153,7 @@ class Job:
             if owner is part:
                 task.cancel()
         part.is_given_up = True
+        part.last_contact = time.monotonic() - (0 if part.unreached is None else part.link.silence)
         if part.status == 0:
             self.remarks.append(f"{part.node} finished, but the end of its output did not arrive.")
         elif failure and failure.absence == "killed" and self._longest_absence > self._options.disconnect_timeout:
@@ -181,6 +211,10 @@ class Job:
             for text, nodes in news.items():
                 self._screen.say(text.format(brief(nodes)))
 
+    async def _end_part(self, part: Part) -> None:
+        seconds_ago = await calls.end_job(part.link)
+        self._last_answer_to_peers = max(self._last_answer_to_peers, time.monotonic() - seconds_ago)
+
     async def _end(self, stop: asyncio.Event) -> None:
         """End the job wherever it still runs."""
 
@@ -196,7 +230,7 @@ class Job:
         for part in self._parts:
             part.was_ended = part.is_running
             if not part.is_given_up:  # one that has finished still tells its peers
-                self._spawn(calls.end_job(part.link), part)
+                self._spawn(self._end_part(part), part)
         await self._until(lambda: all(part.is_over or part.is_given_up for part in self._parts))
 
     async def _finish_output(self, stop: asyncio.Event) -> None:
@@ -236,6 +270,7 @@ class Job:
             await self._finish_output(stop)
             releases = [self._spawn(calls.release_job(part.link)) for part in self._parts if part.is_heard]
             await self._until(lambda: all(release.done() for release in releases), _LAST_WORDS_SECONDS)
+            self.is_released = all(release.done() for release in releases)
         finally:
             for number in _PASSED_ON:
                 loop.add_signal_handler(number, lambda: None)

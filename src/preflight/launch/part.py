@@ -29,6 +29,7 @@ class Part:
         self.is_relayed = False
         self.is_held_open = False  # by a process that COMMAND left running
         self.is_given_up = False
+        self.last_contact = 0.0  # once it is given up: the latest that it can have heard from the login node
         self.unreached: int | None = None  # the seconds for which the other nodes have not reached it either
         self.is_refusing = False  # its machine answers the other nodes, and its keeper does not
         self._was_down = False
@@ -72,7 +73,7 @@ class Part:
         for _, text in pieces:
             if text and not self.was_ended:
                 self.excerpt.add(text)
-        return [screen.show(stream, text) for stream, text in pieces if text]
+        return [write for stream, text in pieces if text for write in screen.show(stream, text)]
 
     async def ask_after(self, witnesses: Sequence[Part]) -> None:
         """Have other nodes try to reach this one. Where none of them reports back, nothing is learnt."""

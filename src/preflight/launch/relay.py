@@ -15,7 +15,7 @@ class Stream:
 
     def __init__(self, node: str, descriptor: int) -> None:
         self.label, self.descriptor = f"{node}: ".encode(errors="replace"), descriptor
-        self.received = 0
+        self.node, self.received = node, 0
         self.partial = b""
         self.last_shown = b"\n"
 

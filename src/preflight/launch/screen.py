@@ -9,7 +9,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
+from preflight.launch.log_files import LogFiles
 from preflight.launch.relay import Labeller, Stream
 from preflight.redaction import redact
 from preflight.text import printable
@@ -22,13 +24,12 @@ _SLICE_BYTES = 1 << 16
 class _Outlet:
     """One file or pipe, with one write under way at a time."""
 
-    def __init__(self, complain: Callable[[str], None]) -> None:
+    def __init__(self, complain: Callable[[OSError], None]) -> None:
         self.labeller = Labeller()
         self._complain = complain
         self._turn = asyncio.Lock()
         self._unwritten = memoryview(b"")
         self._last_progress = 0.0
-        self._has_failed = False
         self._spare_file: asyncio.Future[int] = asyncio.get_running_loop().create_future()
 
     def _drain(self, descriptor: int) -> None:
@@ -53,9 +54,8 @@ class _Outlet:
                 else:
                     draining.result()
             except OSError as error:
-                if not (self._has_failed or isinstance(error, BrokenPipeError)):
-                    self._has_failed = True
-                    self._complain(f"The job goes on, but its output cannot be written: {error.strerror}.")
+                if not isinstance(error, BrokenPipeError):
+                    self._complain(error)
             finally:
                 draining.cancel()
 
@@ -71,13 +71,36 @@ class _Outlet:
 
 
 class Screen:
-    def __init__(self) -> None:
-        self._outlets = {STDOUT: _Outlet(self.say), STDERR: _Outlet(self.say)}
+    def __init__(self, job_stdout: int = STDOUT) -> None:
+        """The job's stdout goes to STDERR where stdout is kept for the report."""
+        self._job_stdout = job_stdout
+        self._outlets = {descriptor: _Outlet(partial(self._complain, "its output")) for descriptor in (STDOUT, STDERR)}
+        self._logs: dict[str, int] = {}
+        self._complaints: set[str] = set()
         with suppress(OSError):
             if os.path.sameopenfile(STDOUT, STDERR):
                 self._outlets[STDERR] = self._outlets[STDOUT]
         self._own = Stream("preflight", STDERR)
         self._writes: set[asyncio.Task[None]] = set()
+
+    def _complain(self, what: str, error: OSError) -> None:
+        if what not in self._complaints:
+            self._complaints.add(what)
+            self.say(f"The job goes on, but {what} cannot be written: {error.strerror}.")
+
+    def open_log(self, node: str, files: LogFiles) -> None:
+        complain = partial(self._complain, "a file of --log-dir")
+        try:
+            self._logs[node] = files.open(node)
+        except OSError as error:
+            complain(error)
+        else:
+            self._outlets[self._logs[node]] = _Outlet(complain)
+
+    def close_logs(self) -> None:
+        for descriptor in self._logs.values():
+            with suppress(OSError):
+                os.close(descriptor)
 
     @property
     def is_busy(self) -> bool:
@@ -90,8 +113,12 @@ class Screen:
         task.add_done_callback(self._writes.discard)
         return task
 
-    def show(self, stream: Stream, text: bytes) -> asyncio.Task[None]:
-        return self._write(stream.descriptor, self._outlets[stream.descriptor].labeller.label(stream, text))
+    def show(self, stream: Stream, text: bytes) -> list[asyncio.Task[None]]:
+        descriptor = self._job_stdout if stream.descriptor == STDOUT else STDERR
+        writes = [self._write(descriptor, self._outlets[descriptor].labeller.label(stream, text))]
+        if stream is not self._own and stream.node in self._logs:
+            writes.append(self._write(self._logs[stream.node], text))
+        return writes
 
     def say(self, sentence: str) -> None:
         """Print a remark of preflight's own, without waiting for it to be read."""

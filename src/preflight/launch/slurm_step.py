@@ -20,7 +20,7 @@ def _node_list(nodes: Sequence[str]) -> str:
     return ",".join(nodes)
 
 
-def step_variables(answers: Sequence[Readiness]) -> list[dict[str, str]]:
+def step_variables(answers: Sequence[Readiness], has_spares: bool = False) -> list[dict[str, str]]:
     """Return, by rank, the variables in which one srun over these nodes differs from an srun for each."""
     if not all(answer.slurm_step for answer in answers):
         return [{} for _ in answers]
@@ -30,7 +30,8 @@ def step_variables(answers: Sequence[Readiness]) -> list[dict[str, str]]:
         **dict.fromkeys(counts, str(len(nodes))),
         **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), f"1(x{len(nodes)})" if nodes[1:] else "1"),
         **dict.fromkeys(("STEP_ID", "STEPID"), step),
-        "STEP_NODELIST": _node_list(nodes),
+        # Programs take the first node of the job's list for their master, and that one may be left out.
+        **dict.fromkeys(("STEP_NODELIST", *(("JOB_NODELIST", "NODELIST") if has_spares else ())), _node_list(nodes)),
     }
     own = (dict.fromkeys(("PROCID", "NODEID", "GTIDS"), str(rank)) for rank in range(len(nodes)))
     withheld = {name: os.environ[name] for name in GPU_VARIABLES if name in os.environ}  # from the agents' steps

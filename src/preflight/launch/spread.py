@@ -36,6 +36,8 @@ def refuse_misfits(command: Command, options: Options) -> None:
             raise InputError(f"{step.kind} starts only on the first node, so {found[0]} would be the same on all")
     if options.need:
         raise InputError(f"--need cannot choose nodes for {step.kind}; give {step.kind} the file of --good-hosts")
+    if options.restarts:
+        raise InputError(f"--restarts cannot be sure that {step.kind}'s ranks have ended; start the job with torchrun")
     if command.step("accelerate"):
         raise InputError(f"leave out {step.kind}: preflight starts accelerate on every node, and gives each its rank")
 

@@ -104,9 +104,10 @@ def obstacle(assessment: Assessment, report: Report, strict: bool, fixed_addr: b
         return ""
     if not master:
         return "no master address and port were found to work"
-    if (fixed_addr and master.plan.address != options.master_addr) or (
+    differs = (fixed_addr and master.plan.address != options.master_addr) or (
         fixed_port and master.binding.port != options.port
-    ):
+    )
+    if differs and not assessment.has_new_master:
         return (
             f"COMMAND's options name a master that does not work, and {master.plan.address} with port "
             f"{master.binding.port} does; change them, or leave them out"

@@ -387,10 +387,17 @@ def attach_job(agent: Callee, name: str) -> Request:
 
 
 @_call("keeper.start", _NOTHING, _JOB, gate=False)
-def start_job(agent: Callee, start: Start, peers: Sequence[Peer]) -> Request:
+def start_job(agent: Callee, start: Start, peers: Sequence[Peer], needs_every_peer: bool) -> Request:
     options = agent.options
     timeouts = {"disconnect": options.disconnect_timeout, "node": options.node_timeout, "stop": options.stop_timeout}
-    return Request(command=start.command, env=start.env, unset=start.unset, peers=peers, timeouts=timeouts)
+    return Request(
+        command=start.command,
+        env=start.env,
+        unset=start.unset,
+        peers=peers,
+        timeouts=timeouts,
+        needs_every_peer=needs_every_peer,
+    )
 
 
 @_call("keeper.read", JobOutput, _JOB, gate=False)
@@ -415,5 +422,15 @@ def ask_peers(_: Callee, peers: Sequence[Peer]) -> Request:
     return Request(asked=peers)
 
 
-end_job = _bare_call("keeper.end", _NOTHING, _JOB, gate=False)
+@_call("aftermath.dismiss_keeper", _NOTHING, _JOB, gate=False)
+def dismiss_keeper(agent: Callee, name: str) -> Request:
+    return Request(agent.options.stop_timeout, name=name, stop_timeout=agent.options.stop_timeout)
+
+
+@_call("aftermath.end_attempt", _NOTHING, _JOB, gate=False)
+def end_attempt(agent: Callee, name: str, mark: str) -> Request:
+    return Request(2 * agent.options.stop_timeout, name=name, mark=mark, stop_timeout=agent.options.stop_timeout)
+
+
+end_job = _bare_call("keeper.end", float, _JOB, gate=False)
 release_job = _bare_call("keeper.release", _NOTHING, _JOB, gate=False)

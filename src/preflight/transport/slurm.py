@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+from dataclasses import replace
 
 from preflight.errors import InputError
+from preflight.hosts import HostList
 from preflight.hosts.ranges import Pattern, split_list
+from preflight.options import Options
 
 _GPU_REQUESTS = ("SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_NTASKS_PER_GPU")
 # With these variables of the job, the agent's step would ask for more than one node has, see the GPUs of only one
@@ -33,6 +36,18 @@ class Srun:
         if node in self._gpus:
             words.append(f"--gres={self._gpus[node]}")
         return [*words, f"--nodelist={node}"]
+
+
+def within_allocation(hosts: HostList, options: Options) -> HostList:
+    """Take hosts that were named for Slurm's own where the current job has them all, and nothing asks for SSH."""
+    asks_for_ssh = options.user or options.identity or options.ssh_port or options.jump or options.password
+    if hosts.scheduler or asks_for_ssh or not os.environ.get("SLURM_JOB_ID"):
+        return hosts
+    allocated = {
+        n for word in split_list(os.environ.get("SLURM_JOB_NODELIST", "")) for n in Pattern.parse(word).expand()
+    }
+    is_within = all(host.target in allocated and not (host.user or host.port) for host in hosts.hosts)
+    return replace(hosts, scheduler="slurm") if is_within else hosts
 
 
 def _job_details(seconds: float) -> str:
