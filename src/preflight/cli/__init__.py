@@ -14,6 +14,7 @@ from preflight.cli.defaults import set_defaults
 from preflight.cli.explain import explain
 from preflight.cli.files import DISK_FULL
 from preflight.cli.gate import gate
+from preflight.cli.inspect import inspect
 from preflight.cli.output import print_text, say
 from preflight.cli.saved import diff, history, report
 from preflight.errors import INTERRUPTED, InputError
@@ -23,7 +24,7 @@ BAD_INPUT, BROKEN = 2, 3
 
 
 @click.group(
-    commands=[run, gate, env, sweep, explain, report, diff, history],
+    commands=[run, gate, env, sweep, inspect, explain, report, diff, history],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="preflight")
@@ -60,7 +61,7 @@ def main() -> int:
         return BAD_INPUT
     except click.ClickException as error:
         message = error.format_message()
-        stray_hosts = "extra argument" in message and sys.argv[1] in (run.name, env.name, sweep.name)
+        stray_hosts = "extra argument" in message and sys.argv[1] in (run.name, env.name, sweep.name, inspect.name)
         if stray_hosts:
             message += "; give hosts as one file or list after --hosts"
         return _give_up(message, BAD_INPUT)

@@ -71,6 +71,11 @@ def _timeout(name: str, text: str) -> Decorator:
     return _flag(f"--{name}-timeout", text, "SECONDS", type=float)
 
 
+def _shared(flags: Sequence[Any], names: Sequence[str], heading: str) -> list[Decorator]:
+    """Return those of another command's flags that have one of these names, or this heading."""
+    return [flag for flag in flags if flag.keywords["name"] in names or flag.keywords.get("heading") == heading]
+
+
 CLUSTER = [
     _flag(
         "--hosts",
@@ -196,6 +201,26 @@ SWEEP = _under(
     _flag("--transfer-seconds", "How long each transfer lasts.", "SECONDS", type=float),
     _flag("--transfer-gigabytes", "The most that a transfer sends.", "GB", type=float),
 )
+
+_FOR_INSPECT = (
+    *("--hosts", "--exclude", "--python", "--output", "--name"),
+    *(f"--{name}-timeout" for name in ("connect", "start", "agent", "probe")),
+    *("--pods", "--namespace", "--container"),
+)
+INSPECT = [
+    *_shared(CLUSTER, _FOR_INSPECT, heading="Reaching the nodes"),
+    _flag("--job", "A running Slurm job, whose nodes are then the hosts.", "SLURM_JOB_ID"),
+    _flag("--master-port", "Of the job to inspect, where several run.", "PORT", type=int),
+    _flag(
+        "--seconds",
+        "How long to watch. A job that seems to stand still is watched longer.",
+        "SECONDS",
+        type=float,
+        default=5.0,
+        show_default=True,
+    ),
+    _flag("--ras", "Also ask NCCL's RAS service, unless a query can crash that release.", is_flag=True),
+]
 
 
 def with_flags(*flags: Decorator) -> Decorator:

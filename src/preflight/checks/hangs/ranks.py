@@ -22,7 +22,7 @@ from preflight.text import group_by
 _KEEP_ALIVE_RATE = 200  # on one socket of NCCL's RAS
 _LOGGING_RATE = 8 << 10
 _LINK_RATE = 64 << 10
-_BUSY_SHARE = 0.05  # of one core, which many ranks may have to share
+_BUSY_SHARE = 0.05  # of one core
 _MONITORS = ("wandb", "gpu_stats", "nvidia-smi", "tensorboard")  # they read and send, whatever the job does
 _FILE_SYSTEM = re.compile(r"fuse|request_wait_answer|rpc_|nfs|ptlrpc|cl_sync_io|^ll_|ceph|cxiWait|cifs|smb|beegfs")
 _KERNEL_WAITS = {
@@ -99,13 +99,17 @@ class Activity:
         total = max(sum(own.file_bytes for own in self._family) - of_store, remote)
         return total if total > _LOGGING_RATE * self.seen.seconds else 0
 
+    def _is_busy(self, usage: Usage) -> bool:
+        """On a crowded node, a process that always wants a core may get little of one."""
+        return usage.cpu_seconds > _BUSY_SHARE * self.seen.seconds or self._always(usage.pid, "R")
+
     @property
     def is_spinning(self) -> bool:
-        return self.usage.cpu_seconds > _BUSY_SHARE * self.seen.seconds
+        return self._is_busy(self.usage)
 
     @property
     def has_busy_children(self) -> bool:
-        return any(child.cpu_seconds > _BUSY_SHARE * self.seen.seconds for child in self._family[1:])
+        return any(map(self._is_busy, self._family[1:]))
 
     @property
     def is_computing(self) -> bool:
@@ -136,7 +140,7 @@ class Activity:
     def _kernel_view(self, usage: Usage) -> str:
         if usage.state in "Tt":
             return "stopped"
-        if usage.cpu_seconds > _BUSY_SHARE * self.seen.seconds:
+        if self._is_busy(usage):
             return "using the CPU"
         if usage.state == "D" or _FILE_SYSTEM.search(usage.waits_in):
             return f"blocked in the kernel{f' ({usage.waits_in})' if usage.waits_in else ''}"
