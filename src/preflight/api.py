@@ -21,7 +21,7 @@ from preflight.transport.connector import connector
 
 _INTERNAL = (
     *("forwarded", "active_python", "deepspeed_env", "local_addr", "is_host", "nproc_per_node", "most_nodes"),
-    *("script", "needs_torch", "equal_settings_for"),
+    *("script", "needs_torch", "equal_settings_for", "slurm_names", "earlier_machines"),
 )
 
 

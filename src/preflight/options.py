@@ -24,6 +24,7 @@ NOT_SETTINGS = frozenset(("NCCL_VERSION", "NCCL_HOME", "NCCL_ROOT", "NCCL_INCLUD
 
 NODE_TIMEOUT_WITH_RESTARTS = 30.0  # a restart costs less than a long wait
 
+_SIZE = r"([0-9]{1,20}(?:\.[0-9]+)?) ?(?:B|([KMGTP])(B|iB?)?)"
 _JUMP_HOST = r"(\w[\w.-]*@)?(\w[\w.-]*|\[[\da-fA-F:.]+\])(:\d+)?"
 
 # Each description completes the message "... is not".
@@ -43,6 +44,7 @@ User = Annotated[str, Meta(pattern=r"\A\w[\w.@\\-]*\Z", description="a user name
 Jump = Annotated[str, Meta(pattern=rf"\A{_JUMP_HOST}(,{_JUMP_HOST})*\Z", description="of the form [user@]host[:port]")]
 Line = Annotated[str, Meta(pattern=r"\A[^-\n\0][^\n\0]*\Z", description="one line of text that does not start with -")]
 Module = Annotated[str, Meta(pattern=r"\A[^\W\d]\w*(\.[^\W\d]\w*)*\Z", description="the name of a module")]
+Size = Annotated[str, Meta(pattern=rf"(?i)\A{_SIZE}\Z", description="a size with its unit, such as 40GB or 1.5TiB")]
 Launcher = Annotated[
     str, Meta(pattern=r"\{host\}", description="a template with {host}, so every agent would start in the same place")
 ]
@@ -67,6 +69,8 @@ class Options:
     framework: Sequence[Literal["vllm", "sglang", "ray", "deepspeed", "accelerate", "jax"]] = ()
     require_path: Sequence[Line] = ()
     require_import: Sequence[Module] = ()
+    checkpoint_dir: Sequence[Line] = ()
+    checkpoint_size: Size | None = None
     name: Line | None = None  # of the cluster, for the report
 
     # Getting onto the nodes
@@ -88,6 +92,7 @@ class Options:
     agent_timeout: Seconds = 15.0  # agents send a heartbeat every 2 s
     probe_timeout: Seconds = 2.0  # outlasts one lost SYN; with its retry, also a failed ARP look-up
     dns_timeout: Seconds = 12.0  # the resolver's default is two tries of 5 s
+    storage_timeout: Seconds = 20.0  # an automount or a busy file server takes seconds
     gpu_timeout: Seconds = 30.0  # a driver without persistence mode takes seconds for each GPU
     import_timeout: Seconds = 180.0  # torch is gigabytes, often on a network file system
     collective_timeout: Seconds = 60.0
@@ -106,6 +111,7 @@ class Options:
     streams: Count = 4
     transfer_seconds: Seconds = 1.0
     transfer_gigabytes: Amount = 8.0
+    only: Sequence[str] = ()  # the hosts whose repair is to be confirmed
     previous: str | None = None  # the report of an earlier sweep
 
     # No flags or keywords from here on. Filled in by `in_environment`:
@@ -114,6 +120,10 @@ class Options:
     deepspeed_env: EnvFile = field(default_factory=EnvFile)
 
     in_job_step: bool = False  # under gate, the agents run in the scheduler's step of the job itself
+
+    # The machine of each host, as a sweep learns it before it logs in:
+    slurm_names: Mapping[str, str] = field(default_factory=dict)
+    earlier_machines: Mapping[str, str] = field(default_factory=dict)
 
     # Taken from the job's torchrun command, by node:
     local_addr: Mapping[str, str] = field(default_factory=dict)
@@ -141,6 +151,10 @@ class Options:
             shlex.split(self.launcher or "")
         except ValueError as error:
             raise InputError(f"--launcher: {str(error).lower()}") from None
+        if self.only and not self.sweep:
+            raise InputError("--only is for a sweep")
+        if self.checkpoint_size and not self.checkpoint_dir:
+            raise InputError("--checkpoint-size needs --checkpoint-dir, the folder that must have that room")
         if self.init_file and self.rendezvous == "c10d":
             raise InputError("--init-file and --rendezvous c10d are two ways to meet; give one")
 
@@ -162,13 +176,26 @@ class Options:
             init_file=self.init_file and os.path.abspath(self.init_file.removeprefix("file://")),
             forwarded={k: v for k, v in forwarded.items() if not by_deepspeed or deepspeed.is_forwarded(k)},
             deepspeed_env=deepspeed.read_env_file(environ) if by_deepspeed else EnvFile(),
-            require_path=[path if path.startswith("~") else os.path.abspath(path) for path in self.require_path],
+            require_path=_on_the_nodes(self.require_path),
+            checkpoint_dir=_on_the_nodes(self.checkpoint_dir),
             active_python=os.path.join(prefix, "bin", "python") if prefix else None,
         )
 
     @property
     def job_env(self) -> dict[str, str]:
         return {**self.forwarded, **self.deepspeed_env.variables, **self.env}
+
+    @property
+    def starts_job(self) -> bool:
+        return self.needs_torch is not None
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """GB is a power of 1000. GiB is one of 1024, and so is G, as `du -h` prints it."""
+        if not (match := re.fullmatch(_SIZE, self.checkpoint_size or "", re.IGNORECASE)):
+            return 0
+        number, prefix, ending = (part.upper() for part in match.groups(""))
+        return int(float(number) * (1000 if ending == "B" else 1024) ** (" KMGTP".index(prefix or " ")))
 
     @property
     def port(self) -> int:
@@ -194,6 +221,14 @@ def _require_code(rule: str) -> None:
         raise InputError(f"--ignore: {code} cannot be ignored, since the checks did not finish")
     if colon and not nodes.strip(", "):
         raise InputError(f"--ignore: no node follows the colon in {rule!r}")
+
+
+def _on_the_nodes(paths: Sequence[str]) -> list[str]:
+    """Make paths absolute, but for those that each node finds in its own home."""
+    for path in paths:
+        if re.match(r"\w+://", path):
+            raise InputError(f"{path} is a URL; give a path at which the nodes mount it")
+    return list(dict.fromkeys(path if path.startswith("~") else os.path.abspath(path) for path in paths))
 
 
 def is_setting(name: str) -> bool:

@@ -6,11 +6,16 @@ import os
 import pwd
 import resource
 import sys
+import time
 from contextlib import suppress
 
-from . import interfaces
+from . import interfaces, storage
 from .files import link_target, read
 from .readers import Readers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 _REPORTED_VARIABLES = (
     *("NCCL_", "RCCL_", "GLOO_", "TORCH_NCCL_", "FI_", "OFI_NCCL_"),
@@ -48,6 +53,24 @@ def has_ipc_lock(root: str = "") -> bool:
     return bool(effective and int(effective[0], 16) & _CAP_IPC_LOCK) and uid_map in ([], _INITIAL_UID_MAP)
 
 
+def _is_real_root() -> bool:
+    """Tell whether the kernel waives the limit on processes. Root in a user namespace is another user to it."""
+    return not os.getuid() and read("/proc/self/uid_map").split()[:2] in ([], _INITIAL_UID_MAP[:2])
+
+
+def tightest_pids_limit(root: str = "") -> dict[str, int] | None:
+    """Return pids.max and pids.current of the cgroup, this process's or one above it, that has the least room."""
+    found = []
+    for line in read(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        parts = group.split("/") if controllers in ("", "pids") else []
+        for depth in range(len(parts)):
+            folder = os.path.join(f"{root}/sys/fs/cgroup", controllers, *parts[: depth + 1])
+            if (most := read(f"{folder}/pids.max")).isdecimal():
+                found.append({"most": int(most), "used": int(read(f"{folder}/pids.current") or 0)})
+    return min(found, key=lambda pids: pids["most"] - pids["used"], default=None)
+
+
 def _limits(readers: Readers) -> dict[str, object]:
     def soft_limit(kind: int) -> object:
         return readers.read("limits", lambda: _finite(resource.getrlimit(kind)[0]), None)
@@ -56,6 +79,8 @@ def _limits(readers: Readers) -> dict[str, object]:
         "files": _finite(INHERITED_FILE_LIMIT[0]),
         "memlock": soft_limit(resource.RLIMIT_MEMLOCK),
         "address_space": soft_limit(resource.RLIMIT_AS),
+        "processes": None if _is_real_root() else soft_limit(resource.RLIMIT_NPROC),
+        "pids": readers.read("limits", tightest_pids_limit, None),
         "ipc_lock": readers.read("limits", has_ipc_lock, False),
         "ports": readers.read("ports", _ephemeral_ports, _USUAL_PORTS),
     }
@@ -66,7 +91,7 @@ def _ephemeral_ports() -> list[int]:
     return [low, high]
 
 
-def conf_files() -> dict[str, dict[str, str]]:
+def _conf_paths() -> dict[str, str]:
     """Return every file that some release of NCCL or RCCL would read, by its role."""
     homes = {"home": os.environ.get("HOME", "/")}
     with suppress(KeyError):
@@ -76,9 +101,15 @@ def conf_files() -> dict[str, dict[str, str]]:
     for role, home in homes.items():
         paths[role] = os.path.join(home, ".nccl.conf")
         paths[f"rccl {role}"] = os.path.join(home, ".rccl.conf")
+    return paths
+
+
+def conf_files() -> dict[str, dict[str, str]]:
+    """Return those of the files that are there, by role."""
     found = {}
-    for role, path in paths.items():
-        if os.path.isfile(path):  # opening a named pipe would block
+    stalled_folders = set(map(os.path.dirname, storage.stalled.intersection(_conf_paths().values())))
+    for role, path in _conf_paths().items():
+        if os.path.dirname(path) not in stalled_folders and os.path.isfile(path):  # opening a named pipe would block
             with suppress(OSError), open(path, "rb") as file:
                 found[role] = {"path": path, "hex": file.read(1 << 16).hex()}  # hex keeps carriage returns
     return found
@@ -103,16 +134,20 @@ def _place() -> str:
 
 
 def _machine() -> str:
-    """Return what Kubernetes calls this machine, if the pod's manifest passes that in."""
-    return LOGIN_ENVIRONMENT.get("NODE_NAME", "") if _place() == "pod" else ""
+    """Return what Slurm calls this machine, or Kubernetes if the pod's manifest passes that in."""
+    return LOGIN_ENVIRONMENT.get("NODE_NAME" if _place() == "pod" else "SLURMD_NODENAME", "")
 
 
-def facts(env: dict[str, str]) -> dict[str, object]:
+def facts(
+    env: dict[str, str], required: Sequence[str] = (), folder: str = "", script: str = "", timeout: float = 20
+) -> dict[str, object]:
     """Take on the job's variables, which all later requests then see, and describe the node."""
     os.environ.update(env)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (INHERITED_FILE_LIMIT[1], INHERITED_FILE_LIMIT[1]))
     readers = Readers()
+    settings = [path for role, path in _conf_paths().items() if path and role in ("override", "home", "passwd")]
+    paths = readers.read("paths", lambda: storage.survey(required, folder, script, settings, timeout), [])
     return {
         "hostname": os.uname().nodename,
         "kernel": os.uname().release,
@@ -129,5 +164,7 @@ def facts(env: dict[str, str]) -> dict[str, object]:
         "conf_files": readers.read("conf_files", conf_files, {}),
         "limits": _limits(readers),
         "shm": readers.read("shm", _shared_memory, {"free": None, "total": None, "writable": True}),
+        "paths": paths,
+        "clock": time.time(),
         "unread": readers.unread,
     }

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from . import boot, cleanup, listener, processes
+from . import boot, cleanup, deadline, listener, processes, storage
 from .channel import Channel
 from .host import INHERITED_FILE_LIMIT
 
@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+_SEARCH_SECONDS = 20
 _keeper: subprocess.Popen[bytes] | None = None
 
 
@@ -32,11 +33,15 @@ def _path() -> str:
 def prepare(program: str, folder: str) -> dict[str, object]:
     """Enter the login node's current folder where this node has it, and look for the program."""
     entered = False
-    with suppress(OSError):
-        os.chdir(folder)
-        entered = True
+    if folder not in storage.stalled:
+        with suppress(OSError):
+            os.chdir(folder)
+            entered = True
+    # A search that a dead mount holds up does not show that the program is missing.
+    search = {"found": lambda: bool(shutil.which(program, path=_path()))}
+    found = bool(storage.stalled) or deadline.run_each(search, _SEARCH_SECONDS).get("found", True)
     return {
-        "found": bool(shutil.which(program, path=_path())),
+        "found": found,
         "entered": entered,
         "path": _path(),
         "slurm_step": os.environ.get("SLURM_STEP_ID", ""),

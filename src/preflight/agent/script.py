@@ -7,8 +7,9 @@ import os
 import re
 import stat
 from contextlib import suppress
+from functools import partial
 
-from . import children
+from . import deadline, storage
 
 _CHUNK_BYTES = 1 << 20
 _USES_TORCH = re.compile(
@@ -36,9 +37,7 @@ def read(path: str, folder: str) -> dict[str, object]:
 
 def describe(path: str | None, folder: str, timeout: float) -> object:
     """Read the script in a process of its own, since its file system may hang."""
-    if not path:
+    if not path or storage.stalled & {folder, os.path.join(folder, path)}:  # the facts have shown that
         return {"path": ""}
-    try:
-        return children.ask("script.read", timeout, {"path": path, "folder": folder}, ("-S",))
-    except TimeoutError:
-        return {"path": path, "problem": f"it could not be read in {timeout:g} s"}
+    late = {"path": path, "problem": f"it could not be read in {timeout:g} s"}
+    return deadline.run_each({path: partial(read, path, folder)}, timeout).get(path, late)

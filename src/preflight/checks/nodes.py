@@ -10,6 +10,7 @@ from preflight.checks.job.settings import setting_faults
 from preflight.checks.job.software import torch_faults, version_faults
 from preflight.checks.rdma.nodes import rdma_faults
 from preflight.checks.shared_memory import shared_memory_faults
+from preflight.checks.storage import storage_faults
 from preflight.model.job import Jobs
 from preflight.model.master import address_owner
 from preflight.model.observations import Observations
@@ -32,4 +33,4 @@ def node_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
         *agreement_faults(jobs),
     ]
     faults += [fault.as_warning() for fault in nccl_only] if observations.options.backend == "gloo" else nccl_only
-    return [*faults, *shared_memory_faults(jobs), *host_faults(observations, jobs)]
+    return [*faults, *shared_memory_faults(jobs), *host_faults(observations, jobs), *storage_faults(observations)]

@@ -28,6 +28,9 @@ class FrameworkFacts:
     default_ipv6: str
     first_listed: str  # by `hostname -I`
     accelerate: ConfigFile | None
+    ray_folder: str = "/tmp"  # where Ray makes its sockets
+    proxies: list[str] = field(default_factory=list)  # the names of the variables that are set
+    no_proxy: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,9 +151,9 @@ def accelerate_config(text: str) -> AccelerateConfig | str:
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    """What was found out for --framework, --require-path, --require-import and COMMAND's script."""
+    """What was found out for --framework, --require-import and COMMAND's script."""
 
-    missing: dict[str, dict[str, str]] = field(default_factory=dict)  # by node, then by path or import
+    missing: dict[str, dict[str, str]] = field(default_factory=dict)  # by node, then by import
     scripts: dict[str, Script] = field(default_factory=dict)
     facts: dict[str, FrameworkFacts] = field(default_factory=dict)
     head_ports: dict[int, Binding] = field(default_factory=dict)
