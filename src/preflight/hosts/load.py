@@ -14,6 +14,7 @@ from preflight.hosts.ansible import is_inventory, parse_inventory
 from preflight.hosts.documents import is_document, parse_document
 from preflight.hosts.entry import Entry
 from preflight.hosts.folding import brief
+from preflight.hosts.groups import unpicked
 from preflight.hosts.host import Host, HostList
 from preflight.hosts.lookalikes import refuse_other_files
 from preflight.hosts.plain import parse_plain
@@ -29,10 +30,13 @@ def load_hosts(
     source: str | os.PathLike[str] | Sequence[str] | None,
     exclude: Sequence[str] = (),
     environ: Mapping[str, str] | None = None,
+    groups: Sequence[str] = (),
+    has_python: bool = False,
 ) -> HostList:
     """Read a host file, `-` for stdin, a list, a sequence of entries, or with None the job's allocation.
 
-    Each item of `exclude` is a file or a list too. Bad input raises `InputError`.
+    Each item of `exclude` is a file or a list too. `groups` are an inventory's. `has_python` says that --python is
+    given, which outranks the interpreter of an inventory, since that may be meant for Ansible. Raises InputError.
     """
     exclude = [exclude] if isinstance(exclude, str) else exclude
     if [source, *exclude].count(STDIN) > 1:
@@ -48,13 +52,14 @@ def load_hosts(
 
     # A scheduler's list has no heading, even if its first node is called "node".
     entries = parse_plain(listing, notes) if scheduler else _parse(listing, notes)
-    wanted = [entry for entry in entries if not entry.excluded]
+    wanted = [replace(e, python=None) if has_python and e.groups else e for e in entries if not e.excluded]
     hosts = _merge(_named_apart(wanted, listing.label, notes), notes)
     if not hosts:
         cause = "names no hosts" if listing.text.strip() else "is empty"
         raise InputError(f"{listing.label}: {cause}")
 
-    own = (listing, [entry for entry in entries if entry.excluded])
+    outside = unpicked(wanted, [groups] if isinstance(groups, str) else groups, listing.label, notes)
+    own = (listing, [*outside, *(entry for entry in entries if entry.excluded)])
     return without_excluded(HostList(hosts, notes, scheduler), exclude, wanted, own)
 
 
@@ -117,12 +122,12 @@ def _merge(entries: list[Entry], notes: list[str]) -> list[Host]:
     conflicts: defaultdict[str, set[str]] = defaultdict(set)
     for entry in entries:
         for name in _names(entry):
-            host = Host(name, entry.address, entry.user, entry.port, entry.slots)
+            host = Host(name, entry.address, entry.user, entry.port, entry.slots, entry.python)
             key = name, entry.port or _SSH_PORT
             first = merged.setdefault(key, host)
             if first == host:
                 continue
-            for field in ("address", "user", "port", "slots"):
+            for field in ("address", "user", "port", "slots", "python"):
                 earlier, later = getattr(first, field), getattr(host, field)
                 if earlier is None:
                     merged[key] = replace(merged[key], **{field: later})

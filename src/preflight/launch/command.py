@@ -154,7 +154,7 @@ class Command:
         if not step or self.step("container"):
             return None
         *before, path = self.words[: step.start]
-        is_interpreted = self.step("python", "shell", *_TORCH_LAUNCHERS) or self.words[0].endswith("uv")
+        is_interpreted = self.step("python", "shell", *_TORCH_LAUNCHERS) or "uv" in map(os.path.basename, before)
         if any(map(_MOVES.fullmatch, before)) or PLACEHOLDER.search(path) or not (is_interpreted or os.sep in path):
             return None
         is_module = any(self.value(s, "module") is not None or "-m" in self.options_of(s) for s in self.steps[:-1])
