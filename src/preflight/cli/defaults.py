@@ -17,6 +17,7 @@ from preflight.text import decode, one_line
 
 _MOST_BYTES = 1 << 20
 _ORIGINS = "preflight.origins"
+_NAME_THE_NODES, _GO_WITH_THE_NODES = ("hosts", "pods", "kube_nodes", "job"), ("group",)
 _ADD_UP = ("env", "exclude")  # for any other repeatable option, what is typed replaces the default
 
 
@@ -111,20 +112,23 @@ def set_defaults(context: click.Context, commands: Mapping[str, click.Command]) 
 
 
 def add_up(context: click.Context) -> None:
-    """Keep the variables and the exclusions of the defaults beside those that were typed."""
-    for name in _ADD_UP:
-        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            context.params[name] = (*(context.default_map or {}).get(name, ()), *context.params[name])
-
-
-def was_typed(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+    """Combine the defaults with what was typed, where one option does not simply replace itself."""
+    typed = {name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+    origins = context.meta.get(_ORIGINS, {})
+    for name in typed & origins.keys():
+        if name in _ADD_UP:
+            context.params[name] = (*(context.default_map or {})[name], *context.params[name])
+        else:
+            del origins[name]
+    if typed.intersection(_NAME_THE_NODES):
+        for name in origins.keys() & {*_NAME_THE_NODES, *_GO_WITH_THE_NODES}:
+            context.params[name] = () if name == "group" else None
+            del origins[name]
 
 
 def notes() -> list[str]:
     """Name the options that the report's command line does not show."""
     flags: dict[str, list[str]] = {}
-    for name, (source, flag) in click.get_current_context().meta.get(_ORIGINS, {}).items():
-        if name in _ADD_UP or not was_typed(name):
-            flags.setdefault(source, []).append(f"--{flag}")
+    for source, flag in click.get_current_context().meta.get(_ORIGINS, {}).values():
+        flags.setdefault(source, []).append(f"--{flag}")
     return [f"Set by {source}: {', '.join(own)}." for source, own in flags.items()]
