@@ -190,6 +190,7 @@ def test_deepspeed_starts_once_with_the_settings_and_its_own_file(lab):
     assert SECRET not in done.stdout + done.stderr
 
 
+@pytest.mark.frameworks
 def test_deepspeed_needs_build_tools_and_equal_settings(lab):
     with_two_names(lab).sh("mkdir bin; printf '#!/bin/sh\\necho ran it' | tee bin/deepspeed >bin/ninja; chmod +x bin/*")
     path = f"PATH={lab.folder}/bin:{lab.env['PATH']}"

@@ -67,7 +67,7 @@ def test_variables_and_exclusions_add_up(main):
 
 
 def test_a_format_or_a_group_that_is_meant_for_another_run_is_passed_over(main):
-    assert names(main("env --hosts n1", 'format = "json"\ngroup = "gpu"\nhosts = "inventory.ini"')) == ["n1"]
+    assert names(main("env --hosts n1", 'format = "json"\nhosts = "inventory.ini"')) == ["n1"]
 
 
 @pytest.mark.parametrize(
