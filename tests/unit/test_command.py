@@ -72,7 +72,9 @@ def test_the_script_and_a_launcher_that_starts_once_are_found(line, script, spre
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
-@given(st.lists(st.sampled_from("python -m -c -- sh mpirun --mca -x : accelerate launch a.py {rank} docker ".split(" "))))
+@given(
+    st.lists(st.sampled_from(["python", "-m", "-c", "--", "sh", "mpirun", "--mca", "-x", ":", "accelerate", "launch", "a.py", "{rank}", "docker", ""]))
+)
 def test_any_command_is_read_and_keeps_its_words_in_order(words):
     command = Command.read(words)
     command.applied_to(Options())
@@ -115,7 +117,11 @@ def test_jax_gets_all_the_gpus_of_its_node_and_no_rank_beside_a_launcher_s():
 
 @pytest.mark.parametrize(
     ("line", "need", "cause"),
-    [("mpirun a {rank}", None, "same on all"), ("srun accelerate launch a.py", None, "leave out srun"), ("srun a", 2, "--need")],
+    [
+        ("mpirun a {rank}", None, "same on all"),
+        ("srun accelerate launch a.py", None, "leave out srun"),
+        ("srun a", 2, "--need"),
+    ],
 )
 def test_what_cannot_start_once_is_refused(line, need, cause):
     with pytest.raises(InputError, match=cause):

@@ -49,11 +49,16 @@ def test_what_is_typed_outranks_a_variable_which_outranks_the_file(main):
     options = inputs.options
     assert (names(inputs), options.master_port, options.gpus, options.fanout) == (["n1", "n2"], 1, 2, 3)
     assert options.restarts == 0
-    assert inputs.hosts.notes == ["Set by preflight.toml: --hosts, --master-port.", "Set by PREFLIGHT_ variables: --gpus."]
+    assert inputs.hosts.notes == [
+        "Set by preflight.toml: --hosts, --master-port.",
+        "Set by PREFLIGHT_ variables: --gpus.",
+    ]
     assert main("sweep").options.streams == 2
 
 
-@pytest.mark.parametrize(("text", "is_on"), [("false", False), ("0", False), ("No", False), ("true", True), ("1", True)])
+@pytest.mark.parametrize(
+    ("text", "is_on"), [("false", False), ("0", False), ("No", False), ("true", True), ("1", True)]
+)
 def test_only_a_true_value_turns_a_switch_on(main, text, is_on):
     assert main("run --hosts n1", PREFLIGHT_ACCEPT_NEW_HOST_KEYS=text).options.accept_new_host_keys is is_on
     assert main("run --hosts n1", f'use-busy-gpus = "{text}"').options.use_busy_gpus is is_on
