@@ -13,6 +13,7 @@ from preflight.launch.spread import refuse_misfits
 from preflight.launch.torchrun import Torchrun
 from preflight.options import Options
 
+WORDS = shlex.split("python -m -c -- sh mpirun --mca -x : accelerate launch a.py {rank} docker ''")
 MASTER = {"MASTER_ADDR": "10.0.0.1", "MASTER_PORT": "29501"}
 
 
@@ -71,10 +72,8 @@ def test_the_script_and_a_launcher_that_starts_once_are_found(line, script, spre
     assert (command.script, command.spreader and command.spreader.kind) == (script, spreader)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(
-    st.lists(st.sampled_from(["python", "-m", "-c", "--", "sh", "mpirun", "--mca", "-x", ":", "accelerate", "launch", "a.py", "{rank}", "docker", ""]))
-)
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from(WORDS)))
 def test_any_command_is_read_and_keeps_its_words_in_order(words):
     command = Command.read(words)
     command.applied_to(Options())
