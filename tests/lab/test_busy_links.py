@@ -33,4 +33,5 @@ def test_nodes_whose_links_carry_a_job_get_no_load(lab):
     assert (outcome.alarms, sender.poll()) == ([], None)
     transfers = outcome.report["networks"][0]["transfers"]
     assert {node for transfer in transfers for node in (transfer["source"], transfer["target"])} == {"n3", "n4"}
-    assert [(found["nodes"], found["severity"]) for found in outcome.report["findings"]] == [(["n1", "n2"], "info")]
+    # The first were left alone, and the others have no third node to be compared with.
+    assert sorted(found["nodes"] for found in outcome.report["findings"]) == [["n1", "n2"], ["n3", "n4"]]

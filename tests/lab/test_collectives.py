@@ -17,8 +17,9 @@ def test_each_collective_has_its_result_checked(lab):
     )
     findings = lab.cluster(4).start().preflight(*flags, backend="gloo").report["findings"]
     assert {finding["code"] for finding in findings} == {"collective.wrong-result"}
-    named = {node: finding["summary"].split()[0] for finding in findings for node in finding["nodes"]}
-    assert named == {"n1": "broadcast", "n2": "all_gather", "n3": "reduce_scatter", "n4": "all_to_all"}
+    evidence = [line for finding in findings for line in finding["all_evidence"] or finding["evidence"]]
+    for node, name in {"n1": "broadcast", "n2": "all_gather", "n3": "reduce_scatter", "n4": "all_to_all"}.items():
+        assert any(line.startswith(f"{node}: ") and name in line for line in evidence), evidence
 
 
 def test_a_variable_that_makes_one_node_hang_is_found_while_another_node_is_slow(lab):

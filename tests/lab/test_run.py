@@ -100,7 +100,7 @@ def test_env_says_when_no_all_reduce_stands_behind_its_settings(lab):
     lab.cluster(2).start().run([sys.executable, "-m", "venv", "--without-pip", "bare"])
     outcome = lab.preflight("--python", lab.folder / "bare/bin/python", verb="env", backend="auto")
     assert (outcome.status, "export MASTER_ADDR" in outcome.stdout) == (0, True)
-    assert "no collective ran (no torch" in outcome.stderr
+    assert "no collective ran (there is no torch" in outcome.stderr
 
 
 def test_a_master_that_is_not_first_is_to_get_rank_0(lab):

@@ -48,12 +48,12 @@ def test_values_differ_per_node_when_no_single_one_fits():
     assert advice.node_env == {"n2": {"GLOO_SOCKET_IFNAME": "eth1", "NCCL_SOCKET_IFNAME": "=eth1"}}
 
 
-def test_under_gloo_nccls_rules_only_warn_and_the_other_way_round():
+def test_under_gloo_nccls_rules_only_warn_and_a_missing_gloo_interface_always_fails():
     cluster = Simulation(machines(2))
     assert cluster.run(backend="gloo", env={"NCCL_SOCKET_IFNAME": "ib"}).verdict == "warn"
     assert cluster.run(backend="none", env={"NCCL_SOCKET_IFNAME": "ib"}).verdict == "fail"
     assert cluster.run(backend="gloo", env={"GLOO_SOCKET_IFNAME": "eth"}).verdict == "fail"
-    assert cluster.run(backend="none", env={"GLOO_SOCKET_IFNAME": "eth"}).verdict == "warn"
+    assert cluster.run(backend="none", env={"GLOO_SOCKET_IFNAME": "eth"}).verdict == "fail"
 
 
 def test_a_family_that_no_interface_has_is_taken_away():

@@ -122,7 +122,7 @@ class _Scanner:
         all_closed = (scan for scan in self.scans if scan.closed and not scan.open)
         await self._ask(
             (_Question(s, [p for p in self._known_port(s) if p not in s.closed]) for s in all_closed),
-            self._short_timeout,
+            self._timeout,  # it is tried only once, and a late answer would hide the closed range
         )
 
     async def try_limits(self, turn: int) -> None:
