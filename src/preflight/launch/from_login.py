@@ -26,6 +26,7 @@ from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.link import Link
 from preflight.launch.log_files import LogFiles
 from preflight.launch.screen import Screen
+from preflight.launch.silence import inspect_when_silent
 from preflight.launch.slurm_step import step_variables
 from preflight.launch.spread import refuse_misfits, started_once
 from preflight.launch.subset import with_master, with_need
@@ -202,7 +203,7 @@ class Launch:
         self, cluster: Cluster, connect: Connect, attempt: Attempt, starts: Mapping[str, Start], stop: asyncio.Event
     ) -> Job | None:
         """Give each node a keeper, and run the job. Return None if a node is lost before anything has started."""
-        view = cluster.assessment.view
+        view, job_nodes = cluster.assessment.view, cluster.assessment.job_nodes
 
         async def hand_over(agent: Agent) -> Peer:
             port = await calls.start_keeper(agent, attempt.keeper(agent.node))
@@ -225,12 +226,16 @@ class Launch:
         job = Job(links, peers, self._options, max(1, counts.start) if counts else len(links), screen)
         watcher = Watcher(attempt)
         self._times_started += 1
+        in_use = HostList([hosts[node] for node in job_nodes])
+        mark = ATTEMPT_VARIABLE, attempt.id
+        inspection = asyncio.create_task(inspect_when_silent(screen, in_use, self._options, connect, mark))
         try:
             await job.run(stop)
         finally:
+            inspection.cancel()
             watcher.close(has_work=not job.is_released)
             screen.close_logs()
-            await asyncio.gather(*(link.close() for link in links))
+            await asyncio.gather(asyncio.wait([inspection]), *(link.close() for link in links))
         return job
 
     def _obstacle(self, assessment: Assessment, report: Report, readiness: Mapping[str, Readiness]) -> str:

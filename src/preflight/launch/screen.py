@@ -82,6 +82,7 @@ class Screen:
                 self._outlets[STDERR] = self._outlets[STDOUT]
         self._own = Stream("preflight", STDERR)
         self._writes: set[asyncio.Task[None]] = set()
+        self.last_output = time.monotonic()  # of the job
 
     def _complain(self, what: str, error: OSError) -> None:
         if what not in self._complaints:
@@ -114,6 +115,8 @@ class Screen:
         return task
 
     def show(self, stream: Stream, text: bytes) -> list[asyncio.Task[None]]:
+        if stream is not self._own:
+            self.last_output = time.monotonic()
         descriptor = self._job_stdout if stream.descriptor == STDOUT else STDERR
         writes = [self._write(descriptor, self._outlets[descriptor].labeller.label(stream, text))]
         if stream is not self._own and stream.node in self._logs:

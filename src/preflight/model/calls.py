@@ -21,6 +21,7 @@ from preflight.model.facts import Facts, Software, TorchRuntime
 from preflight.model.frameworks import VARIABLES, FrameworkFacts, Script
 from preflight.model.gpus import Hardware, Reading
 from preflight.model.launch import JobOutput, Peer, Readiness, Standing, Start
+from preflight.model.live.readings import Frame, ProcessList, Sample
 from preflight.model.network import Endpoint, Names, Port, PortOrErrno, Probe, Target
 from preflight.model.ports import Capacity, HoldRequest, ScanAnswer, ScanRequest
 from preflight.model.rdma import RdmaFacts
@@ -117,6 +118,9 @@ _MASTER = Subject("the master port", "master")
 _INIT_FILE = Subject("the init file", "master")
 _COLLECTIVE = Subject("the all_reduce", "all_reduce")
 _JOB = Subject("COMMAND", "host", essential=True)
+_LIVE_JOB = Subject("the job's processes", "host", essential=True)
+_STACKS = Subject("the stacks", "host")
+_RAS = Subject("NCCL's RAS service", "host")
 
 # The host
 
@@ -434,3 +438,36 @@ def end_attempt(agent: Callee, name: str, mark: str) -> Request:
 
 end_job = _bare_call("keeper.end", float, _JOB, gate=False)
 release_job = _bare_call("keeper.release", _NOTHING, _JOB, gate=False)
+
+# A running job, for `inspect`
+
+
+@_call("job_processes.find", ProcessList, _LIVE_JOB, gate=False)
+def find_processes(_: Callee, variables: list[str]) -> Request:
+    return Request(variables=variables)
+
+
+@_call("watch.sample", Sample, _LIVE_JOB, gate=False)
+def sample_job(_: Callee, pids: list[int], store_ports: list[int]) -> Request:
+    """Read what these processes have done since the first such call."""
+    return Request(pids=pids, store_ports=store_ports)
+
+
+@_call("stacks.install", _NOTHING, _STACKS, gate=False)
+def install_py_spy(_: Callee, packed: str) -> Request:
+    return Request(600, packed=packed)  # it queues behind the copies for all other nodes
+
+
+@_call("stacks.read", list[list[Frame]], _STACKS, gate=False, one_each="pids")
+def read_stacks(_: Callee, pids: list[int]) -> Request:
+    return Request(10, pids=pids, seconds=10)
+
+
+@_call("ras.release", list[int], _RAS, gate=False)
+def nccl_release(_: Callee, pid: int, library: str) -> Request:
+    return Request(pid=pid, library=library)
+
+
+@_call("ras.query", str, _RAS, gate=False)
+def query_ras(_: Callee, port: int) -> Request:
+    return Request(10, port=port, timeout=5)

@@ -21,9 +21,8 @@ from preflight.errors import InputError
 from preflight.hosts import Host, HostList, brief
 from preflight.model import calls
 from preflight.model.facts import Facts
-from preflight.model.live import calls as live_calls
 from preflight.model.live import ras, stacks
-from preflight.model.live.jobs import LiveJob, find_jobs
+from preflight.model.live.jobs import VARIABLES, LiveJob, find_jobs
 from preflight.model.live.observations import NOT_ALLOWED, JobObservations
 from preflight.model.live.readings import ProcessList
 from preflight.model.network import Endpoint, Target
@@ -70,7 +69,7 @@ class _Inspection:
         ports, before = self._seen.job.ports, self._seen.samples
         found = await self._cluster.ask_each(
             self._members,
-            lambda agent: live_calls.sample_job(agent, [m.process.pid for m in self._members[agent.node]], ports),
+            lambda agent: calls.sample_job(agent, [m.process.pid for m in self._members[agent.node]], ports),
         )
         if found and not any(sample.processes for sample in found.values()):
             raise InputError("the job ended while it was watched; preflight explain reads its logs")
@@ -88,11 +87,11 @@ class _Inspection:
                 self._traced.append(node)
         if self._traced:
             packed = await in_thread(_packed_py_spy)
-            await self._cluster.ask_each(self._traced, lambda agent: live_calls.install_py_spy(agent, packed))
+            await self._cluster.ask_each(self._traced, lambda agent: calls.install_py_spy(agent, packed))
         self._record(stackless=stackless)
 
     async def _read_stacks(self, pids: dict[str, list[int]]) -> None:
-        found = await self._cluster.ask_each(pids, lambda agent: live_calls.read_stacks(agent, pids[agent.node]))
+        found = await self._cluster.ask_each(pids, lambda agent: calls.read_stacks(agent, pids[agent.node]))
         known = dict(self._seen.stacks)
         for node, own in found.items():
             for pid, stack in zip(pids[node], own, strict=True):
@@ -161,7 +160,7 @@ class _Inspection:
             return "the release of NCCL is unknown for the ranks that were not found"
         releases = await asyncio.gather(
             *(
-                self._cluster.ask(node, lambda agent, pid=pid, path=path: live_calls.nccl_release(agent, pid, path))  # type: ignore[misc]
+                self._cluster.ask(node, lambda agent, pid=pid, path=path: calls.nccl_release(agent, pid, path))  # type: ignore[misc]
                 for (node, path), pid in libraries.items()
             )
         )
@@ -189,7 +188,7 @@ class _Inspection:
         node, port = service
         reports = []
         for pause in (1, 0):
-            reply = await self._cluster.ask(node, lambda agent: live_calls.query_ras(agent, port)) or ""
+            reply = await self._cluster.ask(node, lambda agent: calls.query_ras(agent, port)) or ""
             if not (report := ras.parse_report(reply)):
                 return self._record(ras_refusal=f"it gave no report that can be read ({reply[:60]!r})")
             reports.append(report)
@@ -235,7 +234,7 @@ async def _list_processes(
 ) -> tuple[dict[str, Facts], dict[str, ProcessList]]:
     async def join(host: Host, index: int) -> tuple[Facts, ProcessList]:
         agent = cluster.adopt(host.name, index, await connect(host))
-        return await calls.facts(agent), await live_calls.find_processes(agent)
+        return await calls.facts(agent), await calls.find_processes(agent, VARIABLES)
 
     found = await cluster.collect(
         {host.name: cluster.attempt(host.name, join(host, at)) for at, host in enumerate(hosts)}

@@ -35,7 +35,7 @@ VARIABLES = [
     *(name for numbering in _NUMBERINGS for name in numbering if name),
     *_JOB_IDS,
     *_LAUNCHER_VARIABLES,
-    *("MASTER_ADDR", "MASTER_PORT", "NCCL_RAS_ADDR"),
+    *("MASTER_ADDR", "MASTER_PORT", "NCCL_RAS_ADDR", "PREFLIGHT_ATTEMPT_ID"),
 ]
 _LOOPBACK = ("127.", "::1", "localhost")
 _MOST_RANKS = 1_000_000
