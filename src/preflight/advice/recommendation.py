@@ -64,6 +64,8 @@ def _launcher_commands(assessment: Assessment, env: dict[str, str]) -> list[str]
         commands.append(f"deepspeed --master_addr={address} --master_port={port} ...")
     if "accelerate" in frameworks:
         commands.append(f"accelerate launch --main_process_ip={address} --main_process_port={port} ...")
+    if "jax" in frameworks:
+        commands.append(f"export JAX_COORDINATOR_ADDRESS={quote(_with_port(master['MASTER_ADDR'], int(port)))}")
     return commands if frameworks else _torchrun_command(assessment)
 
 

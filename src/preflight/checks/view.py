@@ -39,7 +39,8 @@ class ClusterView:
     ) -> None:
         self.observations, self.jobs, self.topology, self.chosen = observations, jobs, topology, chosen
         self.backend = backend_of(observations)
-        self.needs_gloo = self.backend == "gloo" or bool(observations.options.framework)  # these all make a Gloo group
+        # The frameworks on torch all make a Gloo group.
+        self.needs_gloo = self.backend == "gloo" or bool(set(observations.options.framework) - {"jax"})
         self.as_job = job_attempt(observations)
         self.job_logs = logs_of(self.as_job)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from preflight.model.gloo import gloo_choice
 from preflight.model.network import Endpoint, first_addresses
 from preflight.model.node import NodeInfo
 from preflight.model.ports import PortRange, PortScan
@@ -28,6 +29,7 @@ class FrameworkFacts:
     default_ipv6: str
     first_listed: str  # by `hostname -I`
     accelerate: ConfigFile | None
+    lacking_tools: dict[str, str] = field(default_factory=dict)  # off the PATH, each with its path beside Python if any
     ray_folder: str = "/tmp"  # where Ray makes its sockets
     proxies: list[str] = field(default_factory=list)  # the names of the variables that are set
     no_proxy: str = ""
@@ -59,7 +61,7 @@ class FixedPort(NamedTuple):
 
 class Framework(NamedTuple):
     title: str
-    variable: str  # the one that changes its address
+    variable: str  # the one that changes its address, if any does
     choose: Callable[[NodeInfo, FrameworkFacts], Advertised]
     head_ports: tuple[FixedPort, ...] = ()  # on the first node
     every_node_advertises: bool = True
@@ -107,6 +109,13 @@ def _deepspeed(info: NodeInfo, facts: FrameworkFacts) -> Advertised:
     return Advertised(facts.first_listed, "the first word of `hostname -I`")
 
 
+def _jax(info: NodeInfo, _: FrameworkFacts) -> Advertised:
+    """JAX has a Gloo of its own, which it tells no interface."""
+    own_name = info.resolution(info.facts.hostname)
+    origin = f"the address of its host name, {info.facts.hostname}" if own_name.local else "as its host name has none"
+    return Advertised(gloo_choice(info.facts.addresses, "", own_name).addresses[0].ip, origin)
+
+
 # accelerate discovers no address: its file names one.
 FRAMEWORKS = {
     "vllm": Framework(
@@ -127,6 +136,7 @@ FRAMEWORKS = {
         ),
     ),
     "deepspeed": Framework("DeepSpeed", "MASTER_ADDR", _deepspeed, every_node_advertises=False),
+    "jax": Framework("JAX", "", _jax),
 }
 
 

@@ -1,6 +1,7 @@
-"""The addresses and ports of vLLM, SGLang, Ray, DeepSpeed and accelerate."""
+"""The addresses and ports of vLLM, SGLang, Ray, DeepSpeed, accelerate and JAX, and the tools that they need."""
 
 from preflight.causes.cause import Cause, Code, Fix
+from preflight.causes.job.software import JOB_MISSING
 
 _OWN_ADDRESS = (
     "Set VLLM_HOST_IP (SGLANG_HOST_IP for SGLang) on each node to that node's own address on the shared network, "
@@ -12,7 +13,7 @@ FRAMEWORK_ADDRESS = Code(
     "framework.address",
     title="A framework would advertise an unreachable address",
     column="host",
-    meaning="vLLM, SGLang, Ray, DeepSpeed or accelerate takes an [address](frameworks.md#addresses) that does not "
+    meaning="vLLM, SGLang, Ray, DeepSpeed, accelerate or JAX takes an [address](frameworks.md#addresses) that does not "
     "work between the nodes.",
     seen_by=("frameworks",),
 )
@@ -43,6 +44,21 @@ ACCELERATE_ADDRESS = Cause(
     "configure",
     Fix("Correct the file, or give `accelerate launch` the right --main_process_ip."),
     job_error="The client socket has timed out",
+)
+JAX_ADDRESS = Cause(
+    FRAMEWORK_ADDRESS,
+    "JAX's collectives on the CPU would advertise an address that other nodes cannot reach.",
+    "configure",
+    Fix(
+        "JAX goes by the host name, and does not read GLOO_SOCKET_IFNAME. Make each node's name resolve to its "
+        "address on the shared network."
+    ),
+    fix_at={
+        "host": Fix("Put that address on the name's line in the node's /etc/hosts. This outlasts a reboot."),
+        "docker": Fix("Start the container with --add-host NAME:ADDRESS."),
+        "pod": Fix("Map the name to that address with hostAliases in the pod's spec."),
+    },
+    job_error="Gloo context initialization failed, or connectFullMesh failed",
 )
 RAY_DISAGREES = Cause(
     FRAMEWORK_ADDRESS,
@@ -89,6 +105,18 @@ PROXY_BETWEEN_NODES = Cause(
         "client reads a range. If the job needs no proxy, unset its variables."
     ),
     job_error="HTTP 502 or 503 from the proxy, failed to connect to all addresses, or a hang at start-up",
+)
+
+NO_BUILD_TOOL = Cause(
+    JOB_MISSING,
+    "DeepSpeed cannot build its operators, such as the fused Adam, without ninja and a C++ compiler.",
+    "configure",
+    Fix(
+        "Install ninja in the job's environment and g++ on the node, or a DeepSpeed whose operators are built "
+        "already. DeepSpeed passes PATH to other nodes only through .deepspeed_env."
+    ),
+    job_error="Ninja is required to load C++ extensions",
+    seen_by=("frameworks",),
 )
 
 FRAMEWORK_PORT = Code(

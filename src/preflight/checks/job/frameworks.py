@@ -1,4 +1,4 @@
-"""Addresses that vLLM, SGLang, Ray, DeepSpeed or accelerate would advertise, and the ports that they need."""
+"""Addresses that vLLM, SGLang, Ray, DeepSpeed, accelerate or JAX would advertise, and what else they need."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from preflight.checks.network.ports import describe_closed
 from preflight.checks.view import ClusterView
 from preflight.model.framework_ports import head_ports
 from preflight.model.frameworks import FRAMEWORKS, RAY_NODE_IP, RAY_PORT, Advertised
+from preflight.model.gpu_use import visible_gpus
 from preflight.model.observations import Observations
 from preflight.model.ports import restrictions
 from preflight.model.rendezvous import Binding
@@ -61,6 +62,32 @@ def _address_faults(view: ClusterView, name: str, own_addresses: SettingsFix) ->
                 evidence=evidence,
                 settings_fix=settings_fix,
             )
+
+
+def _jax_faults(view: ClusterView) -> Iterator[Fault]:
+    """No variable fixes these. On GPUs the collectives are NCCL's, so only work on the CPU would fail."""
+    for node, (address, origin) in _advertised(view, "jax").items():
+        if evidence := why_unreachable(view, node, address):
+            fault = Fault(
+                cause=frameworks.JAX_ADDRESS,
+                nodes={node: f"takes {address}, {origin}; {view.address_of(node)} works"},
+                evidence=evidence,
+                excludes=True,
+            )
+            yield fault.as_warning() if visible_gpus(view.jobs[node].info) else fault
+
+
+def _lacking_build_tools(observations: Observations) -> Iterator[Fault]:
+    """Warn only, since a job may use no operator, or built ones. A COMMAND gets its Python's folder on the PATH."""
+    has_command = observations.options.needs_torch is not None
+    for node, facts in observations.needs.facts.items():
+        details = [
+            f"{tool} is not on the PATH" + f", though there is {path}" * bool(path)
+            for tool, path in facts.lacking_tools.items()
+            if not (path and has_command)
+        ]
+        if details and node in observations.nodes:
+            yield Fault(cause=frameworks.NO_BUILD_TOOL, severity="warn", nodes={node: "; ".join(details)})
 
 
 def _options_that_must_be_given(view: ClusterView, name: str) -> Iterator[Fault]:
@@ -138,8 +165,13 @@ def framework_faults(view: ClusterView) -> Iterator[Fault]:
     if not names:
         return
     yield from _taken_ports(observations)
+    if "deepspeed" in names:
+        yield from _lacking_build_tools(observations)
     if len(view.chosen) < 2:  # a node reaches itself at any address
         return
+    if "jax" in names:
+        names.remove("jax")
+        yield from _jax_faults(view)
     # With a master named, the job gives DeepSpeed --master_addr, and that address has its own check.
     discovering = [n for n in names if n in FRAMEWORKS and not (n == "deepspeed" and observations.options.master_addr)]
     settings_fix = _own_addresses(view, discovering)
