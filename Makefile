@@ -11,7 +11,10 @@ TEST_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) chromium fish g++ gcc libc6-d
 	prometheus python3 slurm-client slurmctld slurmd tcsh zsh
 BENCH_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) gcc iperf3 libc6-dev pdsh perftest python3
 
-.PHONY: run demo test test-frameworks lint docs bench
+KUBE_PACKAGES := buildah busybox-static conntrack containerd containernetworking-plugins iproute2 iptables nftables \
+	openssl runc
+
+.PHONY: run demo test test-kubernetes test-frameworks lint docs bench
 
 run: .venv/installed
 	$(BIN)/preflight run --hosts hostfiles/localhost.txt --python $(CURDIR)/$(BIN)/python
@@ -27,6 +30,12 @@ test: lint $(NCCL_VERSIONS:%=.cache/nccl-%) $(REAL_NCCL) .cache/cuda-headers .ca
 test-frameworks: .cache/frameworks
 	.ci/install-packages $(LAB_PACKAGES) pdsh
 	$(BIN)/pytest -m frameworks
+
+test-kubernetes: .venv/installed
+	$(BIN)/python tests/support/kube_lab.py
+	.ci/install-packages $(KUBE_PACKAGES)
+	$(MAKE) .cache/kubernetes .cache/wheels
+	$(BIN)/python tests/support/kube_lab.py $(BIN)/pytest -m kubernetes tests/kubernetes
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -60,6 +69,16 @@ bench: .venv/installed $(REAL_NCCL) .cache/guest/initramfs
 
 .cache/cuda-headers: | .venv/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ nvidia-cuda-runtime-cu12==12.8.90
+
+# Kubernetes 1.35 refuses cgroup v1, which the lab needs.
+.cache/kubernetes:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-client=1.34 etcd coredns
+
+# The lab has no route out, so the example Dockerfile installs from these.
+.cache/wheels: pyproject.toml | .venv/installed
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --wheel-dir $@ . hatchling
+	touch $@
 
 # DeepSpeed comes without its dependencies, so that it uses the torch of the venv.
 .cache/frameworks: | .venv/installed

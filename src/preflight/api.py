@@ -10,7 +10,7 @@ from dataclasses import fields
 from typing import Any
 
 from preflight.errors import InputError
-from preflight.hosts import HostList, load_hosts
+from preflight.hosts import HostList
 from preflight.model.report import Report
 from preflight.options import Options
 from preflight.redaction import redacted
@@ -18,6 +18,7 @@ from preflight.survey.cluster import NoProgress, Progress
 from preflight.survey.coordinator import survey
 from preflight.survey.session import Stopwatch
 from preflight.transport.connector import connector
+from preflight.transport.kube import find_hosts
 
 _INTERNAL = (
     *("forwarded", "active_python", "deepspeed_env", "local_addr", "is_host", "nproc_per_node", "most_nodes"),
@@ -56,7 +57,7 @@ def run(
 ) -> Report:
     """Do what `preflight.run` describes."""
     settled = options_from_keywords(options).in_environment(os.environ)
-    listed = load_hosts(hosts, exclude)
+    listed = find_hosts(hosts, exclude, settled)
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
     try:
         # In a thread of its own, so that it also works where a loop is running, as in a notebook.

@@ -86,6 +86,14 @@ class Options:
     fanout: Count = 64
     mesh: Literal["auto", "full", "sampled"] = "auto"
 
+    # Kubernetes
+    pods: Line | None = None
+    namespace: Line | None = None
+    container: Line | None = None
+    kube_nodes: Line | None = None
+    image: Line | None = None
+    pod_template: Line | None = None
+
     # Timeouts
     connect_timeout: Seconds = 7.0  # TCP and the banner: lost SYNs are retransmitted after 1 and 3 s
     start_timeout: Seconds = 60.0  # login scripts on a cold network file system are slow
@@ -157,6 +165,20 @@ class Options:
             raise InputError("--checkpoint-size needs --checkpoint-dir, the folder that must have that room")
         if self.init_file and self.rendezvous == "c10d":
             raise InputError("--init-file and --rendezvous c10d are two ways to meet; give one")
+        self._check_kubernetes()
+
+    def _check_kubernetes(self) -> None:
+        ways = {"--pods": self.pods, "--kube-nodes": self.kube_nodes, "--launcher": self.launcher}
+        if len(given := [flag for flag, value in ways.items() if value]) > 1:
+            raise InputError(f"{' and '.join(given)} are different ways onto the nodes; give one")
+        for flag, value, needed, is_there in (
+            ("--namespace", self.namespace, "--pods or --kube-nodes", self.uses_kubectl),
+            ("--container", self.container, "--pods", self.pods),
+            ("--image", self.image, "--kube-nodes", self.kube_nodes),
+            ("--pod-template", self.pod_template, "--kube-nodes", self.kube_nodes),
+        ):
+            if value and not is_there:
+                raise InputError(f"{flag} needs {needed}")
 
     def in_environment(self, environ: Mapping[str, str]) -> Options:
         """Add what the calling shell implies. A sweep has no job, so it takes no master from the shell."""
@@ -178,8 +200,12 @@ class Options:
             deepspeed_env=deepspeed.read_env_file(environ) if by_deepspeed else EnvFile(),
             require_path=_on_the_nodes(self.require_path),
             checkpoint_dir=_on_the_nodes(self.checkpoint_dir),
-            active_python=os.path.join(prefix, "bin", "python") if prefix else None,
+            active_python=os.path.join(prefix, "bin", "python") if prefix and not self.uses_kubectl else None,
         )
+
+    @property
+    def uses_kubectl(self) -> bool:
+        return bool(self.pods or self.kube_nodes)
 
     @property
     def job_env(self) -> dict[str, str]:

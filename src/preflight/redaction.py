@@ -85,11 +85,12 @@ _KNOWN_SHAPE = re.compile(
 
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 # The probes need these fields as they are, and a password such as "raspberry" can be a part of one.
-_IDENTIFIERS = frozenset(("hostname", "fqdn", "canonical", "interface", "via", "name", "kind", "hex"))
+_IDENTIFIERS = frozenset(("hostname", "fqdn", "canonical", "interface", "via", "name", "machine", "kind", "hex"))
 # So do scripts that read a report. Its settings were chosen to hold no secret, and its probes are too many to walk.
 _REPORT_IDENTIFIERS = _IDENTIFIERS | {
     *("code", "severity", "status", "verdict", "action", "column", "backend", "command", "confidence", "started"),
-    *("node", "nodes", "drain", "exclude", "members", "groups", "env", "node_env", "unset", "pairs", "transfers"),
+    *("node", "nodes", "machines", "drain", "exclude", "members", "groups", "env", "node_env", "unset"),
+    *("pairs", "transfers"),
 }
 _SHORTEST_SECRET = 8  # a shorter value could be a word that the report needs
 

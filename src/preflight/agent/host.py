@@ -153,7 +153,7 @@ def facts(
         "kernel": os.uname().release,
         "boot_id": read("/proc/sys/kernel/random/boot_id"),
         "net_namespace": link_target("/proc/self/ns/net"),
-        "container": any(map(os.path.exists, _CONTAINER_MARKS)),
+        "container": _place() == "pod" or any(map(os.path.exists, _CONTAINER_MARKS)),
         "place": _place(),
         "machine": _machine(),
         "python": sys.executable,

@@ -15,6 +15,7 @@ from preflight.causes import (
     job,
     logs,
     network,
+    pods,
     rdma,
     rendezvous,
     storage,
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 _SUBJECTS = {
     "Reaching the nodes": access,
+    "Pods": pods,
     "The network": network,
     "The rendezvous": rendezvous,
     "The job, its software and its settings": job,

@@ -19,7 +19,17 @@ UNRESOLVED = Cause(
     Fix("Check its spelling, or give the master's IP address instead."),
     {
         "host": Fix("To keep the name, add it to DNS or to /etc/hosts."),
-        "pod": Fix("To keep the name, give the pods a headless Service with publishNotReadyAddresses: true."),
+        "pod": Fix(
+            "To keep the name, add this Service, with the job's name in place of JOB, and set subdomain: JOB in the "
+            "pod's spec. With hostNetwork, set dnsPolicy: ClusterFirstWithHostNet there too.\n"
+            "  apiVersion: v1\n"
+            "  kind: Service\n"
+            "  metadata: {name: JOB}\n"
+            "  spec:\n"
+            "    clusterIP: None\n"
+            "    publishNotReadyAddresses: true\n"
+            "    selector: {job-name: JOB}"
+        ),
     },
     job_error="The IPv6 network addresses of ({host}, {port}) cannot be retrieved, or socket.gaierror",
 )
@@ -107,6 +117,7 @@ NO_ANSWER = Cause(
         "compare `getent ahosts NAME` on the nodes.\n"
         "3. A firewall filters the port. The master then listens, and `nc -z` from this node gets no answer."
     ),
+    {"pod": Fix("A pod that replaces another cannot join a job that has started, so create the whole job again.")},
     job_error=_TIMED_OUT,
 )
 RANKS_NEVER_ARRIVED = Cause(

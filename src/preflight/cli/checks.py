@@ -17,7 +17,9 @@ from preflight.cli.files import files_read
 from preflight.cli.flags import (
     ALLOW_SLOWER,
     CLUSTER,
+    KUBE_NODES,
     NEED,
+    PODS,
     REPORT,
     RUNNING_JOB,
     STRICT,
@@ -99,12 +101,12 @@ class _Inputs:
 
     @classmethod
     def read(cls, flags: dict[str, Any]) -> _Inputs:
-        from preflight.hosts import load_hosts
+        from preflight.transport.kube import find_hosts
 
         source, exclude, ask_pass = flags.pop("hosts"), flags.pop("exclude"), flags.pop("ask_pass")
         files = output.Destinations.take_from(flags)
         options = options_from(flags)
-        hosts = load_hosts(source, exclude)
+        hosts = find_hosts(source, exclude, options)
         if options.need and options.need > len(hosts.hosts):
             raise InputError(f"--need is {options.need}, but the host list has only {len(hosts.hosts)}")
         if options.ignore:
@@ -214,7 +216,7 @@ def _check_and_launch(command: Sequence[str], format_name: str, strict: bool, **
 
 
 @click.command(cls=TakesCommand)
-@with_flags(*CLUSTER, *REPORT, NEED, ALLOW_SLOWER, *RUNNING_JOB)
+@with_flags(*CLUSTER, *PODS, *KUBE_NODES, *REPORT, NEED, ALLOW_SLOWER, *RUNNING_JOB)
 def run(command: Sequence[str], **flags: Any) -> int:
     """Check that a job would start, and verify settings that work.
 
@@ -229,7 +231,7 @@ def run(command: Sequence[str], **flags: Any) -> int:
 
 
 @click.command(cls=GroupedCommand)
-@with_flags(*SWEEP, *CLUSTER, *REPORT)
+@with_flags(*SWEEP, *CLUSTER, *PODS, *KUBE_NODES, *REPORT)
 def sweep(**flags: Any) -> int:
     """Do what run does, then measure the links.
 
@@ -276,7 +278,7 @@ def _settings_lines(report: Report, format_name: str, strict: bool, allow_slower
     show_default=True,
     help="dotenv is for .deepspeed_env and docker --env-file.",
 )
-@with_flags(*CLUSTER, STRICT, ALLOW_SLOWER)
+@with_flags(*CLUSTER, *PODS, *KUBE_NODES, STRICT, ALLOW_SLOWER)
 def env(format_name: str, strict: bool, **flags: Any) -> int:
     """Do what run does, and print only the settings.
 

@@ -18,6 +18,12 @@ from preflight.text import decode, one_line
 _MOST_BYTES = 1 << 20
 _ORIGINS = "preflight.origins"
 _NAME_THE_NODES, _GO_WITH_THE_NODES = ("hosts", "pods", "kube_nodes", "job"), ("group",)
+_ONLY_WITH = {
+    "namespace": ("pods", "kube_nodes"),
+    "container": ("pods",),
+    "image": ("kube_nodes",),
+    "pod_template": ("kube_nodes",),
+}
 _ADD_UP = ("env", "exclude")  # for any other repeatable option, what is typed replaces the default
 
 
@@ -123,6 +129,10 @@ def add_up(context: click.Context) -> None:
     if typed.intersection(_NAME_THE_NODES):
         for name in origins.keys() & {*_NAME_THE_NODES, *_GO_WITH_THE_NODES}:
             context.params[name] = () if name == "group" else None
+            del origins[name]
+    for name in origins.keys() & _ONLY_WITH.keys():
+        if not any(map(context.params.get, _ONLY_WITH[name])):
+            context.params[name] = None
             del origins[name]
 
 

@@ -45,7 +45,7 @@ def files_read(options: Options) -> list[str]:
     """Return the paths that a check may read on this machine, besides those of --hosts, --exclude and --previous."""
     environ = {**os.environ, **options.env}
     in_variables = [environ.get(name) for name in _NAME_INPUT_FILES]
-    in_options = [*options.identity, *options.require_path, options.python, options.init_file]
+    in_options = [*options.identity, *options.require_path, options.python, options.init_file, options.pod_template]
     return [*filter(None, [*in_variables, *in_options]), *_USUAL_INPUT_FILES, *glob(os.path.expanduser("~/.ssh/*"))]
 
 

@@ -165,6 +165,20 @@ CLUSTER = [
         _timeout("collective", "For one all_reduce attempt."),
     ),
 ]
+PODS = _under(
+    "Kubernetes",
+    _flag("--pods", "The hosts are the pods with these labels, such as job-name=train.", "SELECTOR"),
+    _flag("--namespace", "Of the pods. Default: that of kubectl's context.", "NAME"),
+    _flag("--container", "The container to check, in pods that have several.", "NAME"),
+)
+KUBE_NODES = _under(
+    "Kubernetes",
+    _flag(
+        "--kube-nodes", "Start a pod on each node with these labels, check the pods, and remove them.", "SELECTOR|all"
+    ),
+    _flag("--image", "For those pods. It needs Python, and torch for the all_reduce.", "IMAGE"),
+    _flag("--pod-template", "A Pod's manifest that adds GPUs, RDMA devices or networks to them.", "FILE", type=_FILE),
+)
 STRICT = _flag("--strict", "Exit with 1 on warnings too.", is_flag=True)
 REPORT = [format_flag("What to print."), STRICT]
 ALLOW_SLOWER = _flag("--allow-slower", "Apply settings that cost speed, such as a slower network.", is_flag=True)
@@ -205,10 +219,10 @@ SWEEP = _under(
 _FOR_INSPECT = (
     *("--hosts", "--exclude", "--python", "--output", "--name"),
     *(f"--{name}-timeout" for name in ("connect", "start", "agent", "probe")),
-    *("--pods", "--namespace", "--container"),
 )
 INSPECT = [
     *_shared(CLUSTER, _FOR_INSPECT, heading="Reaching the nodes"),
+    *PODS,
     _flag("--job", "A running Slurm job, whose nodes are then the hosts.", "SLURM_JOB_ID"),
     _flag("--master-port", "Of the job to inspect, where several run.", "PORT", type=int),
     _flag(

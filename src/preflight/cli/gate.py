@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from preflight.model.report import Report
 
 _DAY_SECONDS = 86_400
+# A Job that fails deletes its pods that still run. Node 0's has the report in its log, and so must end first.
+_HEAD_START_SECONDS = 3
 _ONLY_FOR_LOGINS = {
     *("hosts", "exclude", "transport", "user", "identity", "ssh_port", "jump", "ask_pass", "accept_new_host_keys"),
     *("launcher", "remote_prefix", "fanout"),
@@ -72,6 +75,24 @@ def _print_outcome(outcome: Outcome, is_node_zero: bool, format_name: str) -> No
     say(*closing)
 
 
+def _leave_outcome(setup: Setup, outcome: Outcome, report: Report | None) -> None:
+    """Leave a failure for the scheduler to show, and a pass for a container that restarts."""
+    from preflight.gate.process import leave_cause
+    from preflight.gate.restart import remember
+
+    verdict = outcome.verdict
+    if not verdict.status:
+        try:
+            remember(setup, outcome, report)
+        except OSError as error:
+            say(f"If this container restarts alone, it cannot start again: /dev/shm: {error.strerror}.")
+        return
+    leave_cause("\n".join([*verdict.summary, *verdict.closing]), verdict.causes)
+    if setup.pod and setup.process.rank:
+        with suppress(KeyboardInterrupt):
+            time.sleep(_HEAD_START_SECONDS)
+
+
 def _gate(
     command: Sequence[str],
     node_rank: int | None,
@@ -83,6 +104,7 @@ def _gate(
     **flags: Any,
 ) -> int:
     from preflight.gate import process as own
+    from preflight.gate import restart
     from preflight.gate.member import join_node_zero
     from preflight.launch.command import Command
     from preflight.launch.spread import refuse_misfits
@@ -123,15 +145,19 @@ def _gate(
         with suppress(InputError):  # node 0 gives the same problem back
             run_role(setup)
         raise InputError(problem)
-    outcome = run_role(setup)
-    _print_outcome(outcome, is_node_zero, format_name)
-    if outcome.verdict.status:
-        own.leave_cause("\n".join([*outcome.verdict.summary, *outcome.verdict.closing]))
-    elif command and setup.process.rank not in outcome.verdict.idle_ranks:
+    if earlier := restart.earlier_outcome(setup):
+        outcome, report = earlier
+        say("This pod passed before its container restarted, so it goes on with the same settings and no new checks.")
+    else:
+        outcome = run_role(setup)
+        report = next(iter(shown), None) if Command.read(command).spreader else None
+        _print_outcome(outcome, is_node_zero, format_name)
+        _leave_outcome(setup, outcome, report)
+    if command and not outcome.verdict.status and setup.process.rank not in outcome.verdict.idle_ranks:
         if format_name != "text":  # a program reads the report, so stdout holds nothing else
             with suppress(OSError):
                 os.dup2(2, 1)
-        own.exec_command(command, setup, torchrun, outcome.settings, next(iter(shown), None))
+        own.exec_command(command, setup, torchrun, outcome.settings, report)
     return outcome.verdict.status
 
 

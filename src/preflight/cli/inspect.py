@@ -31,20 +31,22 @@ def inspect(job: str | None, seconds: float, ras: bool, format_name: str, strict
     for bad input or when it finds no job.
     """
     from preflight.cli.progress import progress_display
-    from preflight.hosts import load_hosts
     from preflight.hosts.slurm_job import job_variables
     from preflight.model.live.choice import choose_job
     from preflight.report.outcome import fails
     from preflight.survey.live_job import Watch, inspect_job
     from preflight.transport.connector import connector
+    from preflight.transport.kube import find_hosts
 
     if not 0 < seconds <= _MOST_SECONDS:
         raise InputError(f"--seconds: {seconds:g} is not a number of seconds above 0, and at most an hour")
     source, exclude, ask_pass = flags.pop("hosts"), flags.pop("exclude"), flags.pop("ask_pass")
     files, options = output.Destinations(flags.pop("output")), options_from({**flags, "env": ()})
+    if job and options.pods:
+        raise InputError("--job and --pods both name the hosts; give one")
     if job:
         os.environ.update(job_variables(job, options.start_timeout))
-    hosts = load_hosts(source, exclude)
+    hosts = find_hosts(source, exclude, options)
     hosts = replace(hosts, notes=[*defaults.notes(), *hosts.notes])
     files.check([*filter(None, [source]), *exclude, *files_read(options)])
     if ask_pass:

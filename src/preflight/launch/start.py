@@ -27,7 +27,21 @@ def _again(*flags: str) -> str:
     return "\n".join(line.plain for line in command_lines(typed, WIDTH))
 
 
+def _is_gate_in_pods(report: Report) -> bool:
+    return report.command == "gate" and all(node.in_pod for node in report.nodes)
+
+
 def _without(nodes: Sequence[str], report: Report) -> str:
+    if _is_gate_in_pods(report):
+        machines = [node.machine or f"MACHINE_OF_{node.name}" for node in report.nodes if node.name in nodes]
+        values = ", ".join(dict.fromkeys(machines))
+        return (
+            "  affinity:  # in the pod's spec\n"
+            "    nodeAffinity:\n"
+            "      requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [\n"
+            "        {matchExpressions: [{key: kubernetes.io/hostname, operator: NotIn,\n"
+            f"          values: [{values}]}}]}}]}}"
+        )
     if report.command == "gate":  # the scheduler chooses its nodes
         return f"  sbatch {quote(f'--exclude={fold(nodes)}')} JOB_SCRIPT  # or the like in your scheduler"
     names = fold(nodes)
@@ -40,7 +54,9 @@ def _ways_on(reason: str, ways: dict[str, str]) -> str:
     return "\n".join([*lines, "Or apply the fixes above, and run the same command again"])
 
 
-def _fix_and_repeat() -> str:
+def _fix_and_repeat(report: Report) -> str:
+    if _is_gate_in_pods(report):
+        return "Apply the fixes in the report, and then create the job again"
     return f"Apply the fixes above, and then run this again:\n{_again()}\nIt checks all the nodes anew"
 
 
@@ -48,7 +64,7 @@ def _remaining_failures(report: Report) -> str:
     codes = ", ".join(dict.fromkeys(f.code for f in report.findings if f.severity == "fail" and not f.mended))
     reason, advice = f"no setting fixes {codes or 'the failures'}", report.recommendation
     if not advice or unfixed_failures(report):
-        return f"{reason}.\n{_fix_and_repeat()}"
+        return f"{reason}.\n{_fix_and_repeat(report)}"
     left_out = [*advice.exclude, *advice.exclude_to_keep_speed]
     return _ways_on(reason, {f"To go on without {brief(left_out)}": _without(left_out, report)})
 
@@ -66,7 +82,7 @@ def _left_out(report: Report) -> dict[str, list[Finding]]:
 
 def _too_few(report: Report, working: int, need: int) -> str:
     reason = f"it needs {count(need, 'node')}, and only {working} {'works' if working == 1 else 'work together'}"
-    return f"{reason}.\n{_fix_and_repeat()}"
+    return f"{reason}.\n{_fix_and_repeat(report)}"
 
 
 def settings_obstacle(report: Report, strict: bool, allow_slower: bool, need: int | None = None) -> str:

@@ -206,7 +206,9 @@ def other_work(info: NodeInfo) -> list[str]:
         return []
     signs = [f"{link} carries {rate(gbps)}" for link, gbps in activity.gbps.items() if gbps >= _LEAST_BUSY_GBPS]
     # A container with no NIC of its own shares the CPUs with its neighbours, and their work is not the node's.
-    is_machine = any(link.kind in ("ethernet", "infiniband") for link in info.facts.links)
+    # A pod that was started to check its machine is the exception.
+    is_own_pod = info.facts.place == "pod" and info.name == info.facts.machine
+    is_machine = is_own_pod or any(link.kind in ("ethernet", "infiniband") for link in info.facts.links)
     if is_machine and activity.busy_cores >= max(_LEAST_BUSY_CORES, _LEAST_BUSY_SHARE * activity.cores):
         signs.append(f"{activity.busy_cores:.0f} of {activity.cores} cores are busy")
     return signs

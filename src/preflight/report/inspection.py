@@ -51,15 +51,15 @@ def _node(name: str, seen: JobObservations, findings: list[Finding]) -> Node:
     own = [finding for finding in findings if name in finding.nodes]
     status: Status = verdict_of(own) if own or name in seen.samples else "skipped"
     facts = seen.facts.get(name)
-    if not facts:
-        return Node(name, status)
-    return Node(name, status, hostname=facts.hostname, boot_id=facts.boot_id, machine=facts.machine or None)
+    machine = seen.cluster.pods.get(name, (facts.machine or None) if facts else None)
+    node = Node(name, status, machine=machine, in_pod=name in seen.cluster.pods)
+    return replace(node, hostname=facts.hostname, boot_id=facts.boot_id, machine=machine) if facts else node
 
 
 def inspection_report(assessment: JobAssessment, started: str, seconds: float) -> Report:
     seen = assessment.seen
     places = {name: seen.facts[name].place if name in seen.facts else "unknown" for name in seen.cluster.hosts}
-    findings = worst_first(findings_from(assessment.faults, places))
+    findings = worst_first(findings_from(assessment.faults, places | dict.fromkeys(seen.cluster.pods, "pod")))
     nodes = [_node(name, seen, findings) for name in seen.cluster.hosts]
     machines = machines_of(nodes)
     return Report(

@@ -20,6 +20,8 @@ from preflight.options import Options
 from preflight.transport import bootstrap, openssh
 from preflight.transport.askpass import Askpass, serve_askpass
 from preflight.transport.failures import LoginFailed, launcher_failure, ssh_failure
+from preflight.transport.kube.own_pods import pods_of
+from preflight.transport.kube.running import RunningPods
 from preflight.transport.openssh import SshSettings
 from preflight.transport.pacing import SshServer
 from preflight.transport.password import Offer, Password
@@ -40,9 +42,15 @@ P = TypeVar("P", bound=Pipe)
 
 class _Connector:
     def __init__(
-        self, options: Options, srun: Srun | None, askpass: Askpass | None, wrapper: list[str], for_job: bool
+        self,
+        options: Options,
+        srun: Srun | None,
+        pods: RunningPods | None,
+        askpass: Askpass | None,
+        wrapper: list[str],
+        for_job: bool,
     ) -> None:
-        self._for_job = for_job
+        self._for_job, self._pods = for_job, pods
         self._options, self._srun, self._askpass, self._wrapper = options, srun, askpass, wrapper
         self._logins: Logins | None = None
         self._reaper = Reaper()
@@ -57,8 +65,10 @@ class _Connector:
 
     async def connect(self, host: Host) -> Pipe:
         """Return a pipe to a running agent. Raises NodeLost."""
+        if self._pods:
+            await self._pods.await_start(host)
         async with self._fanout:
-            if self._options.launcher or self._srun or _is_local(host, self._options):
+            if self._options.launcher or self._srun or self._pods or _is_local(host, self._options):
                 return await self._launch(host)
             try:
                 return await self._connect_by_ssh(host)
@@ -66,7 +76,9 @@ class _Connector:
                 raise LoginFailed(replace(error.loss, login=openssh.login_arguments(host, self._options))) from None
 
     async def _launch(self, host: Host) -> Pipe:
-        if self._srun:
+        if self._pods:
+            words = self._pods.command(host)
+        elif self._srun:
             words = self._srun.command(host.target)
         else:
             words = [word.replace("{host}", host.target) for word in shlex.split(self._options.launcher or "")]
@@ -76,6 +88,8 @@ class _Connector:
         except NodeLost as error:
             if error.loss.cause.code is not access.SSH_UNREACHABLE:
                 raise
+            if self._pods:
+                raise LoginFailed(await self._pods.explain(host, error.loss.detail)) from None
             raise NodeLost(access.SRUN_FAILED if self._srun else access.LAUNCHER_FAILED, error.loss.detail) from None
         if self._for_job:  # an srun that is ended kills its task at once, before the job has saved
             pipe.outlive_preflight(self._options.stop_timeout + _NOTICING_SECONDS)
@@ -177,11 +191,13 @@ def _uses_srun(hosts: HostList, options: Options) -> bool:
 @asynccontextmanager
 async def connector(hosts: HostList, options: Options, for_job: bool = False) -> AsyncIterator[Connect]:
     """Give the function that connects to a node. Its pipes must be closed before the block ends."""
-    _require_programs(hosts, options)
+    if not options.uses_kubectl:
+        _require_programs(hosts, options)
     srun = await in_thread(partial(Srun, options.start_timeout)) if _uses_srun(hosts, options) else None
     wrapper = _make_room_for_files(len(hosts.hosts))
     async with AsyncExitStack() as stack:
         askpass = await stack.enter_async_context(serve_askpass(options.password)) if options.password else None
-        chosen = _Connector(options, srun, askpass, wrapper, for_job)
+        pods = await stack.enter_async_context(pods_of(hosts, options, for_job)) if options.uses_kubectl else None
+        chosen = _Connector(options, srun, pods, askpass, wrapper, for_job)
         stack.callback(chosen.close)
         yield chosen.connect

@@ -1,0 +1,122 @@
+"""`--pods` and `--kube-nodes` on a real cluster."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+import yaml
+
+from support import ROOT, kube_lab
+from support.kube_jobs import NO_PYTHON, TORCHRUN, TRAIN, alarms, until
+
+PODS = ("--pods", "job-name=train")
+SWEEP = ("sweep", "--kube-nodes=all", "--backend=none", "--transfer-seconds=0.3")
+SWEEP_IMAGE = "registry.example.com/sweep:1.0"
+
+
+def evidence(report):
+    return " ".join(line for finding in report["findings"] for line in finding["evidence"])
+
+
+def as_account(kube, name, *rules):
+    """Return the variables with which kubectl acts as a new service account with these rights."""
+    kube.kubectl("create", "serviceaccount", name)
+    kube.kubectl("create", "clusterrole", name, *rules)
+    kube.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--serviceaccount=default:{name}")
+    config = yaml.safe_load((kube_lab.ROOT / "kubeconfig").read_text())
+    config["users"][0]["user"] = {"token": kube.kubectl("create", "token", name).strip()}
+    (path := kube_lab.ROOT / name).write_text(json.dumps(config))
+    return {"KUBECONFIG": str(path)}
+
+
+def test_running_pods_are_checked_and_then_run_a_job(kube):
+    names = kube.idle_job()
+    report = kube.report("run", *PODS)
+    assert [(node["name"], node["machine"]) for node in report["nodes"]] == list(zip(names, kube.nodes, strict=True))
+    assert (report["verdict"], report["recommendation"]["verified_by"]) == ("pass", "gloo")
+    status, text = kube.preflight("run", *PODS, "--exclude=node2", "--backend=none", "--", *TORCHRUN[:-1], "/train.py")
+    assert (status, text.count("the job trained")) == (0, 2)
+
+
+def test_a_pending_pod_an_ended_pod_and_a_missing_right_are_told_apart(kube):
+    names = kube.job(["sh", "-c", "[ $JOB_COMPLETION_INDEX = 0 ] || exit 3; exec sleep inf"], placed=2)
+    until(lambda: [pod["status"]["phase"] for pod in kube.pods()] == ["Running", "Failed", "Pending"])
+    report = kube.report("run", *PODS, "--backend=none")
+    said = {f["nodes"][0]: f["summary"] for f in report["findings"] if f["code"] == "node.missing"}
+    assert "ended" in said[names[1]] and "pending" in said[names[2]] and "status 3" in evidence(report)
+    assert not any(finding["drain"] for finding in report["findings"])
+    reader = as_account(kube, "reader", "--verb=get,list", "--resource=pods,nodes")
+    assert "right to create pods/exec" in kube.preflight("run", *PODS, **reader)[1]
+    status, text = kube.preflight(*SWEEP, f"--image={TRAIN}", **reader)
+    assert status == 2 and "create pods, delete pods, create pods/exec" in text
+
+
+def test_one_of_several_containers_must_be_named_and_must_have_python(kube):
+    images = {"sidecar": NO_PYTHON, "main": TRAIN}
+    kube.idle_job(pod={"containers": [{"name": n, "image": i, "command": ["sleep", "inf"]} for n, i in images.items()]})
+    status, text = kube.preflight("run", *PODS)
+    assert status == 2 and "--container with one of: sidecar, main" in text
+    assert alarms(kube.report("run", *PODS, "--container=sidecar")) == [("agent.no-python", *kube.nodes)]
+    assert kube.preflight("run", *PODS, "--container=main", "--backend=none")[0] == 0
+
+
+def test_a_sweep_names_the_machine_to_cordon_and_leaves_nothing(kube):
+    kube.block_pods_of_node2()
+    drain = kube_lab.ROOT / "drain.txt"
+    status, text = kube.preflight(*SWEEP, f"--image={TRAIN}", f"--bad-hosts={drain}")
+    assert status == 1 and "kubectl cordon node2" in text and "sudo" not in text and "scontrol" not in text
+    assert drain.read_text().split()[:3] == ["node2", "#", "link.blocked:"]
+    assert kube.pods() == []
+
+
+def test_a_pod_that_cannot_start_drains_nobody_and_evicts_nobody(kube):
+    report = kube.report(*SWEEP, "--image=lab.invalid/absent:1")
+    assert alarms(report) == [("node.missing", *kube.nodes)] and "ImagePull" in evidence(report)
+    kube.job(["sleep", "inf"], {"resources": {"limits": {"nvidia.com/gpu": 8}}}, placed=1)
+    kube.kubectl("create", "quota", "few", "--hard=pods=5")
+    until(lambda: '"pods":"3"' in kube.kubectl("get", "quota", "few", "-o", "jsonpath={.status.used}"))
+    report = kube.report(*SWEEP, f"--image={TRAIN}", f"--pod-template={ROOT / 'examples/gpu-pod.yaml'}")
+    assert ("node.missing", "node1", "node3") in alarms(report)
+    assert "OutOfnvidia.com/gpu" in evidence(report) and "exceeded quota" in evidence(report)
+    assert not any(finding["drain"] for finding in report["findings"])
+    assert report["nodes"][1]["facts"]["limits"]["ipc_lock"]
+    assert [pod["status"]["phase"] for pod in kube.pods()] == ["Running", "Pending", "Pending"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+def test_a_sweep_that_is_stopped_leaves_nothing(kube, ending):
+    process = kube.start_preflight(*SWEEP, f"--image={TRAIN}")
+    until(kube.pods)
+    os.killpg(process.pid, ending)
+    print(process.communicate())
+    assert until(lambda: not kube.pods(), 0 if ending == signal.SIGINT else 30)
+
+
+def test_the_pods_of_a_sweep_that_lost_its_machine_end_and_the_next_sweep_removes_them(kube):
+    process = kube.start_preflight(*SWEEP, f"--image={TRAIN}", "--transfer-seconds=5")
+    until(lambda: [pod["status"]["phase"] for pod in kube.pods()] == ["Running"] * 3)
+    process.send_signal(signal.SIGSTOP)
+    for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+        member.kill()
+    process.communicate()
+    assert kube.ended("app.kubernetes.io/managed-by=preflight") == ["Succeeded"] * 3
+    kube.preflight("run", "--kube-nodes=kubernetes.io/hostname=node1", f"--image={TRAIN}", "--backend=none")
+    assert kube.pods() == []
+
+
+def test_the_nightly_cronjob_sweeps_with_the_shipped_rights(kube):
+    kube.build_example(SWEEP_IMAGE, "--target=sweep")
+    (folder := kube_lab.ROOT / "reports").mkdir()
+    folder.chmod(0o777)
+    volume = {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(folder)}}
+    kube.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "reports"}, "spec": volume})
+    kube.kubectl("apply", "-f", str(ROOT / "examples/sweep-rbac.yaml"), "-f", str(ROOT / "examples/sweep-cronjob.yaml"))
+    kube.kubectl("-n", "preflight", "create", "job", "now", "--from=cronjob/sweep")
+    until(lambda: {"Succeeded", "Failed"} & {pod["status"]["phase"] for pod in kube.pods("job-name=now")})
+    print(log := kube.logs("-n", "preflight", "job/now"))
+    report = json.loads(next(folder.glob("*.json")).read_text())
+    assert [node["machine"] for node in report["nodes"]] == kube.nodes
+    assert report["recommendation"]["verified_by"] == "gloo" and "may be left" not in log
+    assert len(kube.pods()) == 1
