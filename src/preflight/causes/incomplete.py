@@ -82,6 +82,11 @@ NAME_UNTESTED = _untested(
     Fix("Give it the node's IP address."),
     "host",
 )
+UNREAD_ON_MACHINE = _untested(
+    "`preflight node` could not read {subject} on this machine.",
+    Fix("If a driver gave no answer, read the kernel's log. Any other error is a bug in preflight; please report it."),
+    "host",
+)
 ROOM_UNKNOWN = _untested(
     "A file system does not say how much room it has, so --checkpoint-size was not checked.",
     Fix("An object store has no such limit. Elsewhere, ask the file system's own tool."),

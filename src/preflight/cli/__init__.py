@@ -15,6 +15,7 @@ from preflight.cli.explain import explain
 from preflight.cli.files import DISK_FULL
 from preflight.cli.gate import gate
 from preflight.cli.inspect import inspect
+from preflight.cli.node import is_in_slurm_hook, node
 from preflight.cli.output import print_text, say
 from preflight.cli.saved import diff, history, report
 from preflight.errors import INTERRUPTED, InputError
@@ -24,7 +25,7 @@ BAD_INPUT, BROKEN = 2, 3
 
 
 @click.group(
-    commands=[run, gate, env, sweep, inspect, explain, report, diff, history],
+    commands=[run, gate, env, sweep, node, inspect, explain, report, diff, history],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="preflight")
@@ -44,7 +45,8 @@ def _give_up(message: str, status: int) -> int:
     if sys.argv[1:2] == ["env"] and {"dotenv", "--format=dotenv"}.isdisjoint(sys.argv):
         with suppress(InputError):
             print_text("false\n")  # eval "$(preflight env)" would swallow the status
-    return status
+    # Slurm would drain every node for one mistyped option.
+    return 0 if is_in_slurm_hook() and sys.argv[1:2] == [node.name] else status
 
 
 def collect_garbage_rarely() -> None:

@@ -104,7 +104,11 @@ class Observations:
     def machine_of(self, node: str) -> str | None:
         """Return what Kubernetes or the scheduler calls a node's machine. A pod's may be unknown, and so empty."""
         info = self.nodes.get(node)
-        machine = self.pods.get(node) or (info.facts.machine if info else "")
+        options = self.options
+        # A --launcher on this machine passes on this machine's SLURMD_NODENAME.
+        own = info.facts.machine if info and (info.facts.place == "pod" or not options.launcher) else ""
+        earlier = "" if info else options.earlier_machines.get(node, "")
+        machine = self.pods.get(node) or own or options.slurm_names.get(node) or earlier
         return machine if machine or node in self.pods else None
 
     @property

@@ -233,6 +233,8 @@ class Report:
     untested: list[str] = field(default_factory=list)  # what did not run, or ran only on a sample, each as a clause
     command_line: str = ""  # as it was typed, less secrets, the values of --env and COMMAND's arguments
     job_starts: bool | None = None  # whether the checks let COMMAND start; None where there is none
+    resume: list[str] = field(default_factory=list)  # the hosts of `sweep --only` that can go back into service
+    not_resumed: dict[str, str] = field(default_factory=dict)  # its other hosts, each with the reason
     job_ranks: list[JobRank] = field(default_factory=list)  # for inspect
 
 

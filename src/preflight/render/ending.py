@@ -10,9 +10,9 @@ from preflight.hosts import brief
 from preflight.model.report import Recommendation, Report, verdict_of
 from preflight.render.findings import fit_findings
 from preflight.render.lines import STYLES, command, command_lines, height, wrapped
-from preflight.render.shell import drain_lines, machines_to_drain, paste_lines, proof
+from preflight.render.shell import drain_lines, machines_to_drain, paste_lines, proof, resume_lines
 from preflight.report.outcome import fixes_everything, unfixed_failures
-from preflight.text import count
+from preflight.text import count, group_by
 
 SCREEN_ROWS = 23  # of 24, as the prompt takes one
 _ROWS_AFTER = {None: 0, True: 1, False: 6}  # for what is said of COMMAND, by whether it starts
@@ -104,6 +104,14 @@ def _drain(report: Report, width: int) -> list[Text]:
     return [*wrapped(f"To drain {nodes}{where}:", width, rest=""), *commands]
 
 
+def _repairs(report: Report, width: int) -> Iterator[Text]:
+    for reason, nodes in group_by(report.not_resumed, report.not_resumed.__getitem__).items():
+        yield from wrapped(f"Keep {brief(nodes)} out of service: {reason}.", width, rest="")
+    if report.resume:
+        yield from wrapped(f"{brief(report.resume)} passed, and can go back into service:", width, rest="")
+        yield from map(command, resume_lines(report))
+
+
 def ending(report: Report, width: int) -> list[list[Text]]:
     """Return the blocks that end a report. The last holds the findings, the verdict and what to paste."""
     alarms = [finding for finding in report.findings if finding.severity != "info"]
@@ -112,6 +120,8 @@ def ending(report: Report, width: int) -> list[list[Text]]:
     settings_above: list[Text] = []
     if report.job_starts is False and report.recommendation and not report.recommendation.costs:
         settings, settings_above = [], settings  # preflight sets them itself next time, so the fixes need the room more
+    if repairs := list(_repairs(report, width)):  # no job is about to start, so the settings can scroll away
+        settings, settings_above = repairs, settings
     room = SCREEN_ROWS - _ROWS_AFTER[report.job_starts] - height([*verdict, *settings], width)
     if drain and height(drain, width) + 4 * len(alarms) > room:  # the findings and their fixes come first
         drain, drain_above = [Text(f"Drain {brief(machines_to_drain(report), 40)}, with the commands above.")], drain

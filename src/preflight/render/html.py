@@ -15,7 +15,7 @@ from preflight.model.report import CHECKS, Check, Collective, Node, Rank, Report
 from preflight.render.grids import heading_of, skipped_checks
 from preflight.render.heat_maps import network_maps, rail_maps
 from preflight.render.lines import job_effect
-from preflight.render.shell import drain_lines, machines_to_drain, paste_lines, proof
+from preflight.render.shell import drain_lines, machines_to_drain, paste_lines, proof, resume_lines
 from preflight.report.blame import cells_at_fault
 from preflight.report.outcome import located, reason
 from preflight.text import count, group_by, rate
@@ -69,6 +69,7 @@ def render_html(report: Report) -> str:
             drain=group_by(machines_to_drain(report).items(), lambda item: reason(item[1]))
             if report.command == "sweep"
             else {},
+            resume_lines=resume_lines(report),
             drain_lines=drain_lines(report),
             rails=group_by((pair for pair in report.rdma_pairs if pair.rail), lambda pair: pair.rail),
             nodes_by_status=group_by(nodes, lambda node: node.status),

@@ -123,3 +123,12 @@ def drain_lines(report: Report) -> list[str]:
     ]
     cordon = f"kubectl cordon {' '.join(map(quote, reasons))}"
     return [cordon] if all(node.in_pod for node in report.nodes) else [*slurm, cordon]
+
+
+def resume_lines(report: Report) -> list[str]:
+    """Return the commands that put repaired machines back into Slurm or Kubernetes. Nothing runs them."""
+    nodes = [node for node in report.nodes if node.name in report.resume]
+    kept_out = {node.machine for node in report.nodes if node.name in report.not_resumed}  # pods can share a machine
+    machines = dict.fromkeys(quote(node.machine) for node in nodes if node.machine and node.machine not in kept_out)
+    slurm = [f"scontrol update nodename={machine} state=resume" for machine in machines]
+    return [*([] if all(node.in_pod for node in nodes) else slurm), *(f"kubectl uncordon {name}" for name in machines)]

@@ -24,12 +24,14 @@ class _Outline(TypedDict, total=False):
     started: str
     interrupted: bool
     name: str
+    resume: list[str]
+    not_resumed: dict[str, str]
 
 
 def _is_whole_sweep_of(saved: _Outline, name: str, hosts: Collection[str]) -> bool:
     """Nodes come and go, so a cluster is the same while it has its name and the sweep covered most of today's nodes."""
     shared = {node["name"] for node in saved.get("nodes", [])}.intersection(hosts)
-    is_whole = saved.get("command") == "sweep" and not saved.get("interrupted")
+    is_whole = saved.get("command") == "sweep" and not any(map(saved.get, ("interrupted", "resume", "not_resumed")))
     return is_whole and saved.get("name", "") == name and 2 * len(shared) > len(hosts)
 
 

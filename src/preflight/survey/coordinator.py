@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 from preflight.hosts import HostList
 from preflight.model.observations import EarlierFault, Observations
@@ -108,6 +109,8 @@ async def survey(
 ) -> AsyncIterator[Cluster]:
     """Run the stages, or as many as come before `stop` is set. The agents stay until the block ends."""
     earlier = counters.earlier_sweep(options.previous) if options.previous else None
+    if earlier and options.only:  # the counters since then hold the fault itself, and the flaps of its repair
+        earlier = replace(earlier, boot_ids={}, counts={})
     names = [host.name for host in hosts.hosts]
     pods = {host.name: host.machine for host in hosts.hosts if host.machine is not None}
     cluster = Cluster(Observations(options, names, pods, notes=hosts.notes, earlier_sweep=earlier), progress)

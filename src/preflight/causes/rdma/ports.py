@@ -33,6 +33,9 @@ PORT_MISSING = _port(
     fix=Fix("Check that every NIC is on the PCI bus.", "lspci | grep -iE 'infiniband|ethernet'"),
     drains=True,
 )
+PORT_GONE = _port(
+    "{This node has|These nodes have} fewer RDMA ports than --rdma-ports asks for.", fix=PORT_MISSING.fix, drains=True
+)
 PORT_WITHHELD = _port(
     "The job is given fewer RDMA ports on {this node|these nodes} than on the others.",
     action="configure",
