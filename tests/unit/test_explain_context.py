@@ -153,7 +153,7 @@ def test_an_error_is_the_programs_own_only_on_evidence(path, error, is_own):
 def test_a_module_that_one_of_several_nodes_lacks():
     missing = "ModuleNotFoundError: No module named 'einops'"
     assert causes(f"gpu1: {info('gpu1', 'x')}", f"gpu2: {missing}") == [("job.missing", ["gpu2"])]
-    assert causes(missing) == [("job.error", [])]
+    assert causes(missing) == [("job.missing", [])]
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_a_secret_of_the_users_shell_is_hidden(monkeypatch):
     assert only("ValueError: hunter2hunter2 is not valid").evidence == ["output:1: ValueError: <hidden> is not valid"]
 
 
-@pytest.mark.parametrize(("package", "code"), [("vllm", "master.unresolved"), ("urllib3", "log.inconclusive")])
+@pytest.mark.parametrize(("package", "code"), [("vllm", "master.unresolved"), ("urllib3", "job.error")])
 def test_a_failed_lookup_counts_only_in_a_launcher(package, code):
     assert only(f'  File "/env/{package}/x.py", line 3, in ask', "socket.gaierror: [Errno -2] x").code == code
 

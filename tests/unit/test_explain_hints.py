@@ -4,7 +4,7 @@ from support.job_logs import CHATTER, SYSTEM_ERROR, causes, only, uses, warn
 
 SMALL_DEV_SHM = "WARNING: The object store is using /tmp because /dev/shm has only 67108864 bytes available."
 NO_COMMAND = "job.sh: line 7: module: command not found"
-SLURM_NOTICE = "srun: error: gpu1: task 0: Exited with exit code 127"
+SLURM_NOTICE = "srun: error: gpu1: task 0: Exited with exit code 1"
 
 
 def test_a_small_dev_shm_explains_only_a_system_error():

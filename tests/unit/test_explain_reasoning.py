@@ -164,6 +164,7 @@ def test_the_store(lines, code):
         ],
         [*uses("gpu1", "eno1:10.2.0.1", "docker0:172.17.0.1"), *TRAINING],
         [warn("gpu1", "Something new"), *TRAINING],
+        ["Traceback (most recent call last):", "ConnectionError: the dashboard is away", *TRAINING],
         ["caught RuntimeError: CUDA out of memory, halving the batch", *TRAINING],
         ["UserWarning: no JPEG support: ImportError: libjpeg.so.8", "MeanSquaredError: 0.25"],
         ["NCCL_TIMEOUT=1800 error_rate=0.1 failed_steps=0", "    except KeyboardInterrupt:", "Enemies Killed"],
@@ -180,7 +181,7 @@ def test_healthy_jobs_pass(lines, tmp_path):
         [*[LOOKUP.format(6000)] * 3, *CHATTER],
         [LOOKUP.format(6000), "the sum is 4"],
         [*TRAINING, warn("gpu1", "Connection closed by remote peer gpu2<41000>")],
-        ["Traceback (most recent call last):", "ConnectionError: the dashboard is away", *TRAINING],
+        ["Traceback (most recent call last):", "ConnectionError: the dashboard is away", "step 1 loss 2.31"],
         [*PLAIN, info("gpu1", "comm 0x1 rank 0 nranks 2 - Init START"), *CHATTER],
     ],
 )

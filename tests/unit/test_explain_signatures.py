@@ -42,5 +42,5 @@ def test_every_signature_means_causes_that_are_written_once():
 def test_every_pattern_starts_with_text_and_bounds_its_repeats():
     for pattern in patterns():
         outside_classes = re.sub(r"\\.|\[(?:\\.|[^\]])+\]", "", pattern.regex.pattern)
-        assert len(pattern.literal_start) >= 4, pattern.text
+        assert len(pattern.literal_start) >= 4 or pattern.literal_start == "%|", pattern.text
         assert not re.search(r"[*+]|,\}", outside_classes), pattern.text

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from preflight.explain.diagnose.diagnosis import MOST_COMPARED
 from preflight.explain.logs import JobLogs
 from preflight.explain.scan.lines import LogFile, LogLine
-from preflight.explain.signatures.context import TRAINING
+from preflight.explain.signatures.progress import SERVING, TRAINING
 from preflight.explain.signatures.signature import Role
 from preflight.explain.signatures.topics import Topic
 
@@ -42,6 +43,14 @@ _AFTER_THE_STORE = (
 _NOISE_AT_EXIT = (Topic.PEER_GONE, Topic.NCCL_CONNECT, Topic.MISSED_HEARTBEAT)
 
 
+# The end of a whole run. What a log holds after it is other ranks' output, or a stream that was appended.
+_ENDS = (Topic.JOB_ENDED, Topic.STOPPED, Topic.SIGNALLED)
+_DEATHS = (Topic.FIRST_EXIT, Topic.EXIT, Topic.CRASHED, Topic.LAUNCHER, Topic.OUT_OF_HOST_MEMORY, Topic.TIMEOUT)
+# The steps that show that a job went on. Other ranks still print one or two after a rank has failed.
+_STEPS_AFTER_AN_ERROR, _STEPS_AFTER_A_RESTART, _STEPS_AFTER_A_DEATH = 2, 3, 20
+_NOISE_AFTER_THE_WORK = (*_NOISE_AT_EXIT, Topic.UNKNOWN_ERROR, Topic.UNKNOWN_WARNING, Topic.GRPC_STATUS)
+
+
 @dataclass(slots=True)
 class SortedErrors:
     failures: list[LogLine] = field(default_factory=list)
@@ -54,21 +63,33 @@ def sort_errors(logs: JobLogs) -> SortedErrors:
     progress = _Progress(logs)
     outcome = SortedErrors()
     worked = bool(logs.first(Topic.WORKING))
-    routine = _routine_endings(logs)
+    finished = any(file.has_finished for file in logs.files)
+    routine = _routine_endings(logs) | _after_shutdown(logs)
+    asides = []
     for line in logs.lines:
-        if line.signature.role is Role.FATAL:
-            if line not in routine:
-                outcome.failures.append(line)
-        elif line.signature.role is not Role.ERROR:
+        if line.signature.role not in (Role.FATAL, Role.ERROR) or line in routine:
             continue
+        if progress.outlives(line):
+            outcome.survived.append(line)
+        elif _is_fatal(line):
+            outcome.failures.append(line)
+        elif finished and line.topic in _NOISE_AFTER_THE_WORK and not line.raised:
+            asides.append(line)
         elif line.topic is Topic.UNKNOWN_ERROR:
             # Healthy programs log errors of their own, so only those count that end a log or end its progress.
-            if (_ends_its_file(line, _VERY_LAST_LINES) or progress.worked(line.file)) and not progress.follows(line):
-                (outcome.unresolved if worked else outcome.failures).append(line)
+            if not progress.follows(line):
+                counts = _ends_its_file(line, _VERY_LAST_LINES) or progress.worked(line.file)
+                (asides if not counts else outcome.unresolved if worked else outcome.failures).append(line)
+        elif line.topic is Topic.TRACEBACK:  # it counts by itself where it is cut off before its exception
+            if not progress.raises_after(line):
+                (outcome.unresolved if progress.works_after(line) else outcome.failures).append(line)
         elif line.topic in _EXCEPTIONS or line.raised:
-            # One rank can crash while the others still print. torch's excepthook marks that with the rank.
-            uncaught = line.writer.rank or not progress.works_after(line)
-            (outcome.failures if uncaught else outcome.unresolved).append(line)
+            if _is_uncaught(line) or line.was_caught is False:
+                outcome.failures.append(line)
+            elif line.was_caught and (finished or progress.works_after(line) or (worked and progress.follows(line))):
+                asides.append(line)
+            else:
+                (outcome.unresolved if progress.works_after(line) else outcome.failures).append(line)
         elif progress.follows(line):
             outcome.survived.append(line)
         elif line.topic is Topic.STALL:
@@ -80,11 +101,13 @@ def sort_errors(logs: JobLogs) -> SortedErrors:
             outcome.unresolved.append(line)
     if not outcome.failures:
         return outcome
-    # An error that no progress followed belongs to the failure. A caught exception does not.
-    failures = outcome.failures + [line for line in outcome.unresolved if line.topic not in _EXCEPTIONS]
+    # An error that no progress followed belongs to the failure.
+    failures = [*outcome.failures, *outcome.unresolved]
+    failures += [line for line in asides if line.topic is not Topic.UNKNOWN_ERROR or _leads_to_an_exit(line, logs)]
     # Other ranks of the node may have become ready after this one's warning.
     failures += [line for line in outcome.survived if line.gives_up and not progress.works_after(line)]
-    return SortedErrors(sorted(failures, key=lambda line: line.order))
+    recent = [line for line in outcome.survived if line.raised and progress.steps_after(line) < _STEPS_AFTER_A_DEATH]
+    return SortedErrors(sorted(failures, key=lambda line: line.order), survived=recent)
 
 
 def made_progress(logs: JobLogs) -> bool:
@@ -92,7 +115,7 @@ def made_progress(logs: JobLogs) -> bool:
     if logs.first(Topic.WORKING, Topic.CLOSED):
         return True
     in_a_step = {step.file for step in logs.about(Topic.START_STEP) if _ends_its_file(step, 0)}
-    return any(_ends_well(line.file) and line.file not in in_a_step for line in logs.about(Topic.READY))
+    return any(ends_well(line.file) and line.file not in in_a_step for line in logs.about(Topic.READY))
 
 
 def unfinished_start(logs: JobLogs) -> LogLine | None:
@@ -106,7 +129,7 @@ def stalled_start(logs: JobLogs) -> LogLine | None:
     stops_in_nccl = {
         line.file
         for line in logs.about(Topic.DEBUG_OUTPUT, Topic.VERSION)
-        if _ends_its_file(line, _VERY_LAST_LINES) and not _ends_well(line.file)
+        if _ends_its_file(line, _VERY_LAST_LINES) and not ends_well(line.file)
     }
     nccl_steps = logs.about(Topic.STARTING, Topic.CONNECTING, Topic.NETWORK, Topic.SOCKETS, Topic.BOOTSTRAP)
     steps = [step for step in nccl_steps if step.file in stops_in_nccl]
@@ -141,8 +164,8 @@ def stopped_at(report_failure: LogLine, logs: JobLogs) -> bool:
     went_on = any(
         line.file is file and line.last_number > end for line in logs.about(Topic.DEBUG_OUTPUT, Topic.VERSION)
     )
-    ends_well = file.last_number > end and _ends_well(file) and not file.last_text.startswith(" ")
-    return file.last_number - end <= _LINES_AFTER_A_VERDICT and not went_on and not ends_well
+    is_good = file.last_number > end and ends_well(file) and not file.last_text.startswith(" ")
+    return file.last_number - end <= _LINES_AFTER_A_VERDICT and not went_on and not is_good
 
 
 def reported_failures(logs: JobLogs) -> list[LogLine]:
@@ -172,6 +195,36 @@ def _routine_endings(logs: JobLogs) -> set[LogLine]:
     return {end for end in logs.about(Topic.WORKER_ENDED) if end.file is not last.file or end.order > last.last_order}
 
 
+def _after_shutdown(logs: JobLogs) -> set[LogLine]:
+    """Return what a server printed as it was shut down in good order. Only the scheduler's notices still count."""
+    began = logs.first(Topic.SHUTDOWN)
+    if not began or not any(line.signature is SERVING for line in logs.about(Topic.WORKING)):
+        return set()
+    if any(line.file is began.file and line.last_order > began.last_order for line in logs.about(Topic.JOINING)):
+        return set()
+    began = max(logs.about(Topic.SHUTDOWN), key=lambda line: (line.steps, -line.order))
+    if began.file.steps > began.steps + _STEPS_AFTER_A_DEATH:
+        return set()
+    later = {line for line in logs.lines if line.file is began.file and line.order > began.order}
+    signals = logs.about(Topic.SIGNALLED, Topic.WORKER_ENDED)
+    asked = {line for line in signals if "died unexpectedly" not in line.text}
+    return (later | asked) - set(logs.about(Topic.STOPPED, Topic.OUT_OF_HOST_MEMORY))
+
+
+def _is_fatal(line: LogLine) -> bool:
+    """Any thread of a program can lose a connection, so that alone ends no job."""
+    return line.signature.role is Role.FATAL and not (line.topic is Topic.PEER_GONE and line.was_caught)
+
+
+def _is_uncaught(line: LogLine) -> bool:
+    return line.raised and bool(line.writer.rank)  # torch's excepthook puts the rank before each line
+
+
+def _leads_to_an_exit(line: LogLine, logs: JobLogs) -> bool:
+    exits = logs.about(Topic.FIRST_EXIT, Topic.EXIT)[:MOST_COMPARED]
+    return any(end.file is line.file and 0 < end.number - line.number <= _LAST_LINES for end in exits)
+
+
 def _is_last_act(line: LogLine) -> bool:
     is_single_warning = not line.gives_up and line.last_number == line.number and _MILD.search(line.text)
     if is_single_warning and line.topic is not Topic.NCCL_RESULT:  # the job may have gone on in silence
@@ -183,7 +236,7 @@ def _ends_its_file(line: LogLine, lines_after: int) -> bool:
     return line.file.last_number - line.last_number <= lines_after
 
 
-def _ends_well(file: LogFile) -> bool:
+def ends_well(file: LogFile) -> bool:
     return bool(_GOOD_END.search(file.last_text)) and not _BAD_END.search(file.last_text)
 
 
@@ -196,6 +249,33 @@ class _Progress:
             for node in (line.node, ""):
                 key = (line.topic, line.file, node)
                 self._last[key] = max(self._last.get(key, 0), line.last_order)
+        self._steps_at_the_end = {end.file: end.steps for end in reversed(logs.lines) if end.topic in _ENDS}
+        # torchrun starts its workers again without a word.
+        self._restart = {
+            line.file: line.last_order
+            for line in sorted(logs.about(Topic.FIRST_EXIT), key=lambda line: line.last_order)
+            if self.steps_after(line) >= _STEPS_AFTER_A_RESTART
+        }
+        self._last_raised = {
+            line.file: line.last_order for line in sorted(logs.lines, key=lambda line: line.last_order) if line.raised
+        }
+
+    def steps_after(self, line: LogLine) -> int:
+        return self._steps_at_the_end.get(line.file, line.file.steps) - line.steps
+
+    def outlives(self, line: LogLine) -> bool:
+        """Return whether the job worked on for long enough after an error of this kind."""
+        if line.last_order <= self._restart.get(line.file, 0):
+            return True
+        if line.topic in _ENDS or _is_uncaught(line):
+            return False
+        is_death = line.topic in _DEATHS or (line.raised and _is_fatal(line))
+        is_restarted = line.file in self._restart
+        needed = _STEPS_AFTER_A_DEATH if is_death and not is_restarted else _STEPS_AFTER_AN_ERROR
+        return self.steps_after(line) >= needed
+
+    def raises_after(self, line: LogLine) -> bool:
+        return self._last_raised.get(line.file, 0) > line.last_order
 
     def worked(self, file: LogFile) -> bool:
         return (Topic.WORKING, file, "") in self._last
@@ -213,7 +293,7 @@ class _Progress:
             topics += _AFTER_THE_STORE
         if self.works_after(line) or any(self._comes_after(topic, line, line.node) for topic in topics):
             return True
-        return _ends_well(line.file) and not line.gives_up and line.file.last_number > line.last_number
+        return ends_well(line.file) and not line.gives_up and line.file.last_number > line.last_number
 
     def _comes_after(self, topic: Topic, line: LogLine, node: str) -> bool:
         return self._last.get((topic, line.file, node), 0) > line.last_order

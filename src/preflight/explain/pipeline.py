@@ -8,6 +8,7 @@ from dataclasses import replace
 from preflight.errors import InputError
 from preflight.explain.candidate import Candidate, LogReading
 from preflight.explain.conclude.choose import candidates_in
+from preflight.explain.conclude.runs import last_run
 from preflight.explain.logs import JobLogs
 from preflight.explain.outcome import made_progress
 from preflight.explain.read import BLOCK_SIZE, CutShort, NotALog, find_sources, read_blocks
@@ -52,10 +53,16 @@ def read_logs(sources: Sequence[str]) -> LogReading:
     notes += [f"Read only in part: {error}." for error in damaged[:3]]
     if skipped:
         notes.append(f"Skipped {count(len(skipped), 'file')} without text: {skipped[0]}.")
-    return replace(reading, notes=notes)
+    return replace(reading, notes=[*notes, *reading.notes])
 
 
 def _reading(logs: JobLogs) -> LogReading:
+    judged = last_run(logs)
+    notes = [] if judged is logs else ["The job was started more than once. Only its last run is judged."]
     return LogReading(
-        candidates=candidates_in(logs), nodes=logs.nodes, place=logs.place, made_progress=made_progress(logs)
+        candidates=candidates_in(judged),
+        nodes=judged.nodes,
+        place=logs.place,
+        made_progress=made_progress(judged),
+        notes=notes,
     )

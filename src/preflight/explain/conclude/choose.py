@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from preflight.causes import Code
+from preflight.causes.logs import LOG_INCONCLUSIVE
 from preflight.explain.candidate import Candidate
 from preflight.explain.conclude.merge import likeliest, merge
 from preflight.explain.diagnose import endings, inconclusive
 from preflight.explain.diagnose.collective import odd_rank
 from preflight.explain.diagnose.diagnosis import Diagnosis
+from preflight.explain.diagnose.errors import first_error, follows_from
 from preflight.explain.diagnose.host import guess_from_dev_shm
 from preflight.explain.diagnose.job import differences, known_bug
 from preflight.explain.diagnose.network import guess_from_interfaces
@@ -34,7 +36,13 @@ def candidates_in(logs: JobLogs) -> list[Candidate]:
     """Return the candidate causes of a job: worst first, then likeliest, then earliest."""
     outcome = sort_errors(logs)
     if outcome.failures:
-        return _explain_failure(outcome.failures, logs)
+        found = _explain_failure(outcome.failures, logs)
+        # Other ranks may have taken some more steps after the one error that shows a cause.
+        if found[0].cause.code is LOG_INCONCLUSIVE and outcome.survived:
+            found = _explain_failure([*outcome.survived[-1].chain, *outcome.failures], logs)
+        return found
+    if twice := inconclusive.rank_taken_twice(logs):
+        return merge([twice], "fail", logs)
     if final_report := reported([line for line in reported_failures(logs) if stopped_at(line, logs)], "certain"):
         return merge(final_report, "fail", logs)
     if step := stalled_start(logs):
@@ -47,19 +55,20 @@ def candidates_in(logs: JobLogs) -> list[Candidate]:
 
 def _explain_failure(failures: list[LogLine], logs: JobLogs) -> list[Candidate]:
     """Try the kinds of explanation from the strongest to the weakest."""
+    failures = endings.without_effects_of_a_stop(failures)
     diagnoses = _first_of_each_process(diagnose(failures, logs))
-    diagnoses += filter(None, [own_name_unknown(logs), known_bug(logs, failures)])
+    diagnoses += filter(None, [own_name_unknown(logs), known_bug(logs, failures), inconclusive.rank_taken_twice(logs)])
     differing = differences(logs)
+    error = first_error(failures, logs)
 
-    if causes := [diagnosis for diagnosis in diagnoses if not diagnosis.meaning.secondary]:
+    if causes := [one for one in diagnoses if not one.meaning.secondary and not follows_from(error, one.line)]:
         codes = {diagnosis.code for diagnosis in causes}
         confirming = [difference for difference in differing if difference.code in codes]
         aside = [difference for difference in differing if difference.code not in codes]
         return merge(causes + confirming, "fail", logs) + merge(aside, "warn", logs)
 
-    if line := endings.first_process_failure(failures):
-        own = endings.process_failure(line, logs)
-        return merge([own], "fail", logs) + merge(differing, "warn", logs)
+    if ending := endings.how_it_ended(failures, error, diagnoses, logs):
+        return merge([ending], "fail", logs) + merge(differing, "warn", logs)
 
     if earlier_report := reported(
         reported_failures(logs), "certain" if logs.first(Topic.JOB_NOT_STARTED) else "likely"
@@ -83,7 +92,7 @@ def _explain_failure(failures: list[LogLine], logs: JobLogs) -> list[Candidate]:
 def _explain_symptoms(failures: list[LogLine], logs: JobLogs) -> Diagnosis:
     """Guess from hints and from NCCL's interfaces where the symptoms fit, and otherwise say that no cause shows."""
     if not any(line.topic in (Topic.UNKNOWN_WARNING, Topic.CUDA_FAILURE) for line in failures):
-        if guess := guess_from_dev_shm(failures, logs) or endings.guess_from_missing_command(failures, logs):
+        if guess := guess_from_dev_shm(failures, logs) or endings.guess_from_last_error(failures, logs):
             return guess
         lost = next((line for line in failures if line.topic in (Topic.NCCL_SYSTEM_ERROR, Topic.PEER_GONE)), None)
         symptom = lost or unfinished_start(logs)

@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Sequence
 
 from preflight.causes import Code
+from preflight.causes.job.settings import JOB_RANKS
+from preflight.causes.logs import HOST_MEMORY, JOB_ERROR, JOB_STOPPED
 from preflight.explain.diagnose.diagnosis import Diagnosis
 from preflight.explain.logs import JobLogs
 from preflight.explain.scan.lines import LogLine
@@ -14,6 +16,7 @@ from preflight.explain.scan.prefixes import is_container_id, is_host_name
 from preflight.explain.signatures.topics import Topic
 from preflight.hosts import fold
 
+_NOT_THE_CLUSTER = (JOB_ERROR, JOB_STOPPED, JOB_RANKS, HOST_MEMORY)  # no probe would show these
 _IPV4 = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 _IPV6 = re.compile(r"[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}")
 _FILTER = re.compile(r"[\w^=,.:-]+", re.ASCII)
@@ -22,7 +25,11 @@ _FILTER = re.compile(r"[\w^=,.:-]+", re.ASCII)
 def confirm_command(diagnoses: Sequence[Diagnosis], logs: JobLogs) -> str:
     """Return the command for diagnoses that share a code. Words in capitals stand for what the log does not tell."""
     meaning, code, lines = diagnoses[0].meaning, diagnoses[0].code, [diagnosis.line for diagnosis in diagnoses]
-    if lines[0].topic is Topic.REPORT_FAILURE or (meaning.cause.action == "none" and meaning.confidence != "possible"):
+    if (
+        lines[0].topic is Topic.REPORT_FAILURE
+        or code in _NOT_THE_CLUSTER
+        or (meaning.cause.action == "none" and meaning.confidence != "possible")
+    ):
         return ""  # preflight has run already, or the cluster has no part in the fault
     words = ["preflight", "run", "--hosts", _hosts(code, lines, logs)]
     master, port = _endpoint(lines, logs)

@@ -11,7 +11,8 @@ from preflight.explain.diagnose.gpus import guess_from_peer_access
 from preflight.explain.diagnose.network import guess_from_interfaces
 from preflight.explain.logs import JobLogs
 from preflight.explain.scan.lines import LogLine
-from preflight.explain.signatures.signature import Meaning, possible
+from preflight.explain.signatures.progress import PREPARATION
+from preflight.explain.signatures.signature import Meaning, likely, possible
 from preflight.explain.signatures.topics import Topic
 from preflight.model.report import Confidence
 
@@ -37,7 +38,21 @@ def timeout(line: LogLine, logs: JobLogs) -> Diagnosis:
 
 def odd_rank(logs: JobLogs) -> Diagnosis | None:
     """Name the rank that the others waited for, where torch's lines show it."""
-    return _other_collective(logs) or _exited_rank(logs) or _late_rank(logs) or _extra_collective(logs)
+    return (
+        _other_collective(logs) or _exited_rank(logs) or _slow_rank(logs) or _late_rank(logs) or _extra_collective(logs)
+    )
+
+
+def _slow_rank(logs: JobLogs) -> Diagnosis | None:
+    """Find a progress bar that moves after a timeout, or one of some preparation that never came to its end."""
+    if not (waited := logs.first(Topic.TIMEOUT)):
+        return None
+    for bar in logs.about(Topic.BAR):
+        moves_on = bar.file is waited.file and bar.order > waited.order and bar.count > 2
+        if (PREPARATION.search(bar.text) and "100%" not in bar.text and bar.steps == bar.file.steps) or moves_on:
+            note = "This progress bar was still moving when the others gave up."
+            return Diagnosis(likely(collective.SLOW_RANK, secondary=True), waited, [bar.node], [bar], note)
+    return None
 
 
 def _silent_ranks(logs: JobLogs) -> list[int]:

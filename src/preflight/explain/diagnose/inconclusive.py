@@ -19,7 +19,6 @@ _WARNINGS = (Topic.UNKNOWN_WARNING, Topic.CUDA_FAILURE)
 _ENDINGS = {
     Topic.JOB_NOT_STARTED: causes.NOT_STARTED,
     Topic.STALL: causes.STALLED,
-    Topic.TIME_LIMIT: causes.TIME_LIMIT,
 }
 
 
@@ -55,12 +54,14 @@ def outcome_unknown(errors: list[LogLine]) -> Diagnosis:
 def hang_in_start(step: LogLine, logs: JobLogs) -> Diagnosis:
     """Explain a log that stops inside NCCL's start-up. Its lists of interfaces are the only evidence."""
     listings = logs.about(Topic.SOCKETS) or logs.about(Topic.BOOTSTRAP)
-    guess = _rank_taken_twice(logs) or guess_from_peer_access(step, logs) or guess_from_interfaces(step, logs)
+    guess = guess_from_peer_access(step, logs) or guess_from_interfaces(step, logs)
     return guess or Diagnosis(possible(causes.HANG_IN_START), step, support=listings[:4])
 
 
-def _rank_taken_twice(logs: JobLogs) -> Diagnosis | None:
+def rank_taken_twice(logs: JobLogs) -> Diagnosis | None:
     """Find one rank that two of the launcher's tasks or nodes announce. Without labels, it may be one line twice."""
+    if logs.first(Topic.READY, Topic.WORKING):
+        return None
     first_of: dict[str, LogLine] = {}
     for line in logs.about(Topic.JOINING):
         if (rank := line.get("rank")) and (line.writer.task or line.writer.node):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from preflight.explain.diagnose import collective, gpus, job, network, rdma, rendezvous
+from preflight.explain.diagnose import collective, errors, gpus, job, network, rdma, rendezvous
 from preflight.explain.diagnose.diagnosis import Diagnosis, blame_writer
 from preflight.explain.logs import JobLogs
 from preflight.explain.scan.lines import LogLine
@@ -33,24 +33,26 @@ RULES: dict[Topic | None, Callable[[LogLine, JobLogs], Diagnosis | None]] = {
     Topic.CUDA_FAILURE: gpus.cuda_failure,
     Topic.DUPLICATE_GPU: gpus.duplicate_gpu,
     Topic.TIMEOUT: collective.timeout,
+    Topic.ERRNO: errors.errno,
+    Topic.GRPC_STATUS: errors.grpc_status,
 }
 
 
-def diagnose(errors: list[LogLine], logs: JobLogs) -> list[Diagnosis]:
+def diagnose(lines: list[LogLine], logs: JobLogs) -> list[Diagnosis]:
     """Diagnose each error by itself. Symptoms get no diagnosis."""
     diagnoses = []
     copies: Counter[object] = Counter()
-    for line in errors:
+    for line in lines:
         kind = (line.signature.name, *line.groups.values())
         copies[kind] += 1
-        if line.signature.means:
-            diagnosis: Diagnosis | None = blame_writer(line.signature.means, line)
-        elif line.topic in RULES and copies[kind] <= _MOST_COPIES:
+        if line.topic in RULES and copies[kind] <= _MOST_COPIES:
             diagnosis = RULES[line.topic](line, logs)
+        elif line.signature.means and line.topic not in (Topic.STOPPED, Topic.ERRNO):
+            diagnosis = blame_writer(line.signature.means, line)
         else:
             continue
         if diagnosis:
-            diagnoses.append(diagnosis if line.gives_up else _weaken(diagnosis))
+            diagnoses.append(diagnosis if line.gives_up or errors.is_plain_refusal(line) else _weaken(diagnosis))
     return diagnoses
 
 

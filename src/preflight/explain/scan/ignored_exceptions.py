@@ -5,8 +5,8 @@ from __future__ import annotations
 from preflight.explain.signatures.signature import Signature
 from preflight.explain.signatures.topics import Topic
 
-_LONGEST_TRACEBACK = 40  # lines
-_PARTS = (Topic.TRACEBACK, Topic.UNKNOWN_ERROR, Topic.EXCEPTION)
+_LONGEST_TRACEBACK = 80  # lines
+_PARTS = (Topic.TRACEBACK, Topic.UNKNOWN_ERROR, Topic.EXCEPTION, Topic.ERRNO)
 
 
 class IgnoredExceptions:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from preflight.explain.scan.prefixes import Writer
+from preflight.explain.scan.torn_names import whole_names
 from preflight.explain.signatures.signature import Role, Signature
 from preflight.explain.signatures.topics import Topic
 
@@ -16,7 +17,12 @@ _MOST_PER_SIGNATURE = 10_000
 
 @dataclass(slots=True, eq=False)
 class LogFile:
+    """A log, or one run of the job in a log that holds several."""
+
     name: str
+    is_earlier_run: bool = False
+    steps: int = 0  # the lines that show work
+    has_finished: bool = False  # the last of them shows the end of that work
     last_number: int = 0  # of the last line that is not blank
     last_text: str = ""
     node_of_task: dict[str, str] = field(default_factory=dict)
@@ -35,6 +41,11 @@ class LogLine:
     source: str = ""  # the file of NCCL's source that printed it, such as p2p.cc
     text: str = ""
     frame: str = ""  # for an exception, the innermost frame of its traceback
+    continuation: str = ""  # the further lines of its message, which are never shown
+    chain: list[LogLine] = field(default_factory=list)  # the exceptions that led to one another, with this one
+    was_caught: bool | None = None  # its traceback does not start in the main module
+    steps: int = 0  # of its file, before it stood for the last time
+    count: int = 0
     node: str = ""
     order: int = 0  # across all files
     last_number: int = 0
@@ -48,6 +59,10 @@ class LogLine:
         return self.signature.topic
 
     @property
+    def message(self) -> str:
+        return f"{self.text}\n{self.continuation}"
+
+    @property
     def gives_up(self) -> bool:
         """Whether the operation failed for good, so that no retry follows."""
         return self.signature.role is Role.FATAL or self.raised or " WARN " in self.text
@@ -58,11 +73,15 @@ class KeptLines:
 
     def __init__(self) -> None:
         self._lines: list[LogLine] = []
+        self._keys: list[object] = []
         self._by_signature: defaultdict[str, dict[object, LogLine]] = defaultdict(dict)
         self._order = 0
 
+    def __len__(self) -> int:
+        return len(self._lines)
+
     def add(self, line: LogLine) -> LogLine | None:
-        """Count a line. Where its text is wanted, return the kept line that is to hold it."""
+        """Count a line, and return the kept one that stands for it. That has no text where it needs this line's."""
         self._order += 1
         writer, signature = line.writer, line.signature
         if writer.node and writer.task and len(line.file.node_of_task) < _MOST_PER_SIGNATURE:
@@ -71,24 +90,39 @@ class KeptLines:
         rank = writer.rank if line.raised or signature.topic is Topic.RANK_EXITED else ""
         who = writer.node or writer.task or writer.label
         key = (line.file, who, rank, line.raised, line.source, *line.groups.items())
-        is_new = key not in alike
-        if is_new:
+        if key not in alike:
             if alike and (len(alike) >= _MOST_PER_SIGNATURE or len(self._lines) >= _MOST_LINES):
                 return None
             line.order = self._order
             alike[key] = line
             self._lines.append(line)
+            self._keys.append(key)
         kept = alike[key]
-        kept.last_number, kept.last_order = line.number, self._order
-        if signature.topic is Topic.UNKNOWN_ERROR:  # only the last of these matters
-            kept.number, kept.order = line.number, self._order
-            return kept
-        return kept if is_new else None
+        # Only the last of these matters, and of an error only what has come since the job last worked.
+        is_error = signature.role in (Role.ERROR, Role.FATAL)
+        if signature.topic in (Topic.UNKNOWN_ERROR, Topic.BAR) or (is_error and line.file.steps > kept.steps + 1):
+            kept.number, kept.order, kept.text = line.number, self._order, ""
+        kept.last_number, kept.last_order, kept.steps = line.number, self._order, line.file.steps
+        kept.count += 1
+        return kept
+
+    def forget(self, file: LogFile) -> None:
+        """Drop the lines of the file that was read last."""
+        while self._lines and self._lines[-1].file is file:
+            del self._by_signature[self._lines.pop().signature.name][self._keys.pop()]
 
     def with_nodes(self) -> list[LogLine]:
         """Give each line its node, now that all lines that name one have been read, and return the lines."""
         for line in self._lines:
             line.node = line.writer.node or line.get("node") or line.file.node_of_task.get(line.writer.task, "")
+        # Every node lists its interfaces, so such a line speaks for a name more than any other.
+        whole = whole_names(
+            (line.writer, line.count + 2 * (line.topic is Topic.BOOTSTRAP))
+            for line in self._lines
+            if line.writer.pid and line.writer.node and line.writer.node != line.writer.label
+        )
+        for line in self._lines:
+            line.node = whole.get(line.node, line.node)
         # NCCL cuts a name at its first dot, and torchrun does not.
         names = {line.node for line in self._lines}
         nodes_in: defaultdict[LogFile, set[str]] = defaultdict(set)
@@ -104,4 +138,4 @@ class KeptLines:
         for line in self._lines:
             if not line.node and not line.writer.task and len(nodes_in[line.file]) == 1 and line.file not in labelled:
                 [line.node] = nodes_in[line.file]
-        return self._lines
+        return sorted(self._lines, key=lambda line: line.order)

@@ -10,10 +10,12 @@ _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
 _NCCL_IDS = re.compile(r":(\d{1,10}):\d{1,10} \[-?\d{1,10}\] ")  # before CUDA starts, the device is garbage
 _NAME_BACKWARDS = re.compile(r"[A-Za-z0-9_.-]{1,253}")
-_GLUED_TIME = re.compile(r"^.*\d\d(?:\.\d+)?Z(?=[A-Za-z])|^\d\d(?=ip-)")
+_GLUED = re.compile(r"^.*\d\d(?:\.\d+)?Z(?=[A-Za-z])|^\d\d(?=ip-)|^cuda\d\d\.\d")
 # pdsh and clush. A digit tells a node from "RuntimeError: " and "wandb: ".
 _PDSH = re.compile(
-    r"(?!(?:rank|worker|epoch|step|iter|mlx)\d+:)((?=[a-z.-]*\d)[a-z][a-z0-9.-]*|\d+(?:\.\d+){3}): ", re.ASCII
+    r"(?!(?:rank|worker|epoch|step|iter|mlx|loss|top|acc|layer|stage|fp|bf|cuda)\d+:)"
+    r"((?=[a-z.-]*\d)[a-z][a-z0-9.-]*|\d+(?:\.\d+){3}): ",
+    re.ASCII,
 )
 _LABEL = re.compile(r"([A-Za-z0-9][\w.-]{0,252}): ", re.ASCII)
 _RAY = re.compile(r"pid=\d+, ip=(\d+(?:\.\d+){3})\)", re.ASCII)
@@ -48,7 +50,7 @@ def writer_of(line_start: str, before: str) -> Writer:
     if prefixes := list(_NCCL_IDS.finditer(before)):
         pid = prefixes[-1][1]
         if name := _NAME_BACKWARDS.match(before[: prefixes[-1].start()][::-1]):
-            node = _GLUED_TIME.sub("", name[0][::-1])
+            node = _GLUED.sub("", name[0][::-1])
     # A launcher's label is a name that others can connect to, which a container's own name is not.
     if (label := _PDSH.match(line_start) or _RAY.search(before)) and not _FILE_NAME.search(label[1]):
         node = label[1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from preflight.errors import InputError
@@ -11,19 +12,27 @@ from preflight.explain.logs import JobLogs
 from preflight.explain.scan.ignored_exceptions import IgnoredExceptions
 from preflight.explain.scan.last_words import failure_in
 from preflight.explain.scan.lines import KeptLines, LogFile, LogLine
-from preflight.explain.scan.losses import Losses
 from preflight.explain.scan.prefilter import Hit, Prefilter
 from preflight.explain.scan.prefixes import writer_of
+from preflight.explain.scan.progress import Counters, Losses, counters_at_the_end
 from preflight.explain.scan.quoted import QuotedErrors
-from preflight.explain.signatures.signature import Role
+from preflight.explain.scan.tracebacks import Tracebacks, continuation, exception_of_another_type, innermost_frame
+from preflight.explain.signatures.context import EXCEPTION
+from preflight.explain.signatures.progress import COUNTER, FINISHED, PREPARATION, RATE
+from preflight.explain.signatures.signature import Role, Signature
 from preflight.explain.signatures.topics import Topic
 from preflight.redaction import hide_secrets_in
 from preflight.text import printable
 
 _LONGEST_MATCH = 4096
 _LOOK_BACK = 400
-_TRACEBACK_LOOK_BACK = 1000
+_TRACEBACK_LOOK_BACK = 3000
 _LONGEST_QUOTE = 400
+# These bound time and memory. Of a file's runs, the first ones and the last are kept.
+_MOST_RUNS, _MOST_TRACEBACKS, _MOST_MESSAGES = 64, 32, 10_000
+_ENDS = (Topic.FIRST_EXIT, Topic.JOB_ENDED, Topic.STOPPED, Topic.OUT_OF_HOST_MEMORY, Topic.SIGNALLED)
+_STARTS = (Topic.NEW_RUN, Topic.JOB_STARTED, Topic.START_STEP, Topic.JOINING, Topic.VERSION, Topic.BOOTSTRAP)
+_MEASURED = re.compile(r"[1-9][\d.,]*[kKM]? ?[a-z]+/s|/s[\w/)]*[:= ]+[0.]*[1-9]")  # a rate above zero
 _COLOURS = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # How JSON log drivers and web pages spell a log, by the first character of each spelling.
 # An escaped line break ends a message but not a numbered line.
@@ -37,7 +46,6 @@ _RAISED = re.compile(r"Error: (?<=\wError: )|Exception: (?<=\wException: )|gaier
 _EXCUSED = re.compile(r"warn|ignor|retry|skip|caught|fall(?:ing)? ?back")
 _SUMMARY_AT_EXIT = "wandb: "  # it repeats the last loss, even after a crash
 _NCCL_SOURCE = re.compile(r"\b(\w{1,40}\.\w{1,3}):\d{1,5} (?:\(\w{1,60}\) )?(?:NCCL )?WARN ")
-_FRAME = re.compile(r'File "[^"\n]{1,300}", line \d{1,7}(?:, in \S{1,80})?')
 
 
 class _Piece(NamedTuple):
@@ -54,16 +62,20 @@ class Scanner:
     def __init__(self) -> None:
         self._kept = KeptLines()
         self._prefilter = Prefilter()
-        self._losses = Losses()
+        self._losses, self._counters, self._tracebacks = Losses(), Counters(), Tracebacks()
         self._files: list[LogFile] = []
+        self._has_ended = False  # a launcher or a scheduler has reported the end of the run that is being read
+        self._last_step: object = None
 
     def scan(self, name: str, blocks: Iterable[str]) -> None:
-        file, report, ignored = LogFile(name), QuotedErrors(), IgnoredExceptions()
-        self._files.append(file)
-        number, last_known = 1, 0
-        for text, start, end in _pieces(blocks):
+        report, ignored = QuotedErrors(), IgnoredExceptions()
+        self._files.append(LogFile(name))
+        self._tracebacks, self._has_ended = Tracebacks(), False
+        number, last_known, first_run = 1, 0, len(self._files)
+        for piece in _pieces(blocks):
+            text, start, end = piece
             counted = start
-            for hit in self._prefilter.hits(text.replace("\r", "\n"), start, end):
+            for hit in self._hits(piece):
                 at = hit.match.start()
                 number += text.count("\n", counted, at)
                 counted = at
@@ -80,49 +92,103 @@ class Scanner:
                     ignored.begin(number)
                 elif number <= ignored.last_line and ignored.hides(hit.signature, number):
                     continue
-                self._keep(hit, shown_at, file, shown_number)
+                if self._has_ended and hit.signature.topic in _STARTS:
+                    self._begin_run(number, keep_last=len(self._files) - first_run < _MOST_RUNS)
+                self._has_ended |= hit.signature.topic in _ENDS
+                self._keep(hit, shown_at, shown_number)
             if (length := len(text.rstrip())) > start:
-                file.last_number = number + text.count("\n", counted, length)
-                file.last_text = text[max(0, length - _LOOK_BACK) : length].rpartition("\n")[2]
+                self._files[-1].last_number = number + text.count("\n", counted, length)
+                self._files[-1].last_text = text[max(0, length - _LOOK_BACK) : length].rpartition("\n")[2]
             number += text.count("\n", counted, end)
+        file = self._files[-1]
         words = failure_in(file.last_text) if file.last_number > last_known else None
         if words and not report.hides(words.signature, file.last_number, file.last_text, words.match.start()):
-            self._keep(words, words.match.start(), file, file.last_number)
+            self._keep(words, words.match.start(), file.last_number)
 
     def logs(self) -> JobLogs:
         """Return what has been found in the logs."""
         return JobLogs(self._kept.with_nodes(), [file for file in self._files if file.last_number])
 
-    def _keep(self, hit: Hit, at: int, file: LogFile, number: int) -> None:
-        signature, text = hit.signature, hit.match.string
+    def _hits(self, piece: _Piece) -> list[Hit]:
+        text = piece.text.replace("\r", "\n")
+        hits = self._prefilter.hits(text, piece.start, piece.end)
+        headings = (hit.match for hit in hits if hit.signature.topic is Topic.TRACEBACK)
+        hits += list(filter(None, map(exception_of_another_type, islice(headings, _MOST_TRACEBACKS))))
+        if piece.end == len(text):
+            hits += counters_at_the_end(text)
+        return sorted(
+            (hit for hit in hits if piece.start <= hit.match.start() < piece.end), key=lambda h: h.match.start()
+        )
+
+    def _begin_run(self, number: int, *, keep_last: bool) -> None:
+        last = self._files[-1]
+        last.is_earlier_run, last.last_number, last.last_text = True, number - 1, ""
+        if not keep_last:
+            self._kept.forget(self._files.pop())
+        self._files.append(LogFile(last.name, node_of_task=last.node_of_task))
+        self._tracebacks, self._has_ended = Tracebacks(), False
+
+    def _keep(self, hit: Hit, at: int, number: int) -> None:
+        signature, text, file = hit.signature, hit.match.string, self._files[-1]
         before = text[max(0, at - _LOOK_BACK) : at].rpartition("\n")[2]
         after = text[at : at + 2 * _LONGEST_QUOTE].partition("\n")[0]
-        if signature.role is Role.PROGRESS and _SUMMARY_AT_EXIT in before:
-            return
         groups = hit.match.groupdict()
-        if (loss := groups.pop("loss", None)) and not self._losses.is_measured(loss, before, after):
-            return
+        if signature.topic in (Topic.WORKING, Topic.BAR):
+            if not self._moves(signature, groups, before, after):
+                return
+            if signature.topic is Topic.WORKING:
+                self._count_step(signature, groups, (number, at - len(before)))
+            groups = {}
         line = LogLine(
             signature=signature,
             groups={name: printable(value).strip() for name, value in groups.items() if value and name != "quoted"},
             file=file,
             number=number,
             writer=writer_of(before if len(before) < _LOOK_BACK else "", before + after[:1]),
+            steps=file.steps,
         )
-        if signature.role in (Role.FATAL, Role.ERROR):
+        if signature.topic is Topic.TRACEBACK:
+            self._tracebacks.begin(line.writer, text, at)
+        elif signature.topic is Topic.CHAIN:
+            self._tracebacks.link(line.writer)
+        elif signature.role in (Role.FATAL, Role.ERROR):
             excused = _EXCUSED.search(before[-160:].lower()) is not None
             if excused and signature.topic is Topic.EXCEPTION:
                 return
             if signature.topic is Topic.UNKNOWN_ERROR and (excused or "INFO" in before):
                 return
-            around_start = (before[-1:] if signature.topic is Topic.EXCEPTION else before) + after[:20]
-            line.raised = not excused and _RAISED.search(around_start) is not None
+            line.raised = not excused and (signature is EXCEPTION or _RAISED.search(before + after[:20]) is not None)
             line.source = next(reversed(_NCCL_SOURCE.findall(before[-120:] + after[:10])), "")
         kept = self._kept.add(line)
-        if kept and signature.topic not in (Topic.WORKING, Topic.CLOSED, Topic.DEBUG_OUTPUT):
-            kept.text = _quote(before, after)  # hiding secrets is slow, and those lines are never quoted
-            if kept.raised:
-                kept.frame = next(reversed(_FRAME.findall(text, max(0, at - _TRACEBACK_LOOK_BACK), at)), "")
+        # Hiding secrets is slow, and some lines are never quoted.
+        if kept and not kept.text and signature.topic not in (Topic.WORKING, Topic.CLOSED, Topic.DEBUG_OUTPUT):
+            kept.text = _quote(before, after)
+            if kept.raised and signature.topic is not Topic.UNKNOWN_ERROR:
+                kept.frame = innermost_frame(text, at, kept.writer)
+            if signature.topic in (Topic.EXCEPTION, Topic.GRPC_STATUS) and len(self._kept) < _MOST_MESSAGES:
+                kept.continuation = continuation(text, at, kept.writer)
+        if kept and kept.raised and signature.topic is not Topic.UNKNOWN_ERROR:
+            self._tracebacks.end(kept)
+
+    def _moves(self, signature: Signature, groups: dict[str, str], before: str, after: str) -> bool:
+        """Return whether a line shows that the job has come further."""
+        if _SUMMARY_AT_EXIT in before:
+            return False
+        if loss := groups.get("loss"):
+            return self._losses.is_measured(loss, before, after)
+        if signature in (COUNTER, RATE) and PREPARATION.search(before[-120:]):
+            return False
+        if count := groups.get("count"):
+            return self._counters.advances((signature.name, after[0]), int(count), before)
+        return signature is not RATE or _MEASURED.search(before[-24:] + after[:40]) is not None
+
+    def _count_step(self, signature: Signature, groups: dict[str, str], row: object) -> None:
+        """Count each line once. Scripts announce the end whatever happened, so that is no step."""
+        file = self._files[-1]
+        is_last = signature is FINISHED or (groups.get("count") or "") == groups.get("total")
+        if row != self._last_step and signature is not FINISHED:
+            file.steps, file.has_finished, self._last_step = file.steps + 1, False, row
+        file.has_finished |= is_last
 
 
 def _unescape(text: str) -> str:
@@ -135,9 +201,12 @@ def _unescape(text: str) -> str:
 
 def _pieces(blocks: Iterable[str]) -> Iterator[_Piece]:
     """Overlap the blocks, so that each match is seen once, with the text before and after it."""
-    text, start = "", 0
+    text, start, has_line_feeds = "", 0, False
     try:
         for block in blocks:
+            # Where lines end in CR alone, it is no progress bar's return to the start of its line.
+            has_line_feeds = has_line_feeds or "\n" in block.rstrip()
+            block = block if has_line_feeds else block.replace("\r\n", "\n").replace("\r", "\n")
             text = _unescape(text + block)  # together, as an escape may straddle the two
             if len(text) > 4 * _LONGEST_MATCH:
                 yield _Piece(text, start, len(text) - _LONGEST_MATCH)

@@ -11,9 +11,26 @@ from preflight.explain.signatures import (
     network,
     noise,
     own_lines,
+    progress,
     rdma,
     rendezvous,
+    system,
 )
 
-_TABLES = (access, host, network, rendezvous, rdma, gpus, collective, job, endings, noise, own_lines, context)
+_TABLES = (
+    access,
+    host,
+    network,
+    rendezvous,
+    rdma,
+    gpus,
+    collective,
+    job,
+    system,
+    endings,
+    noise,
+    own_lines,
+    context,
+    progress,
+)
 SIGNATURES = tuple(signature for table in _TABLES for signature in table.SIGNATURES)

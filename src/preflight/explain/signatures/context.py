@@ -10,22 +10,17 @@ _OPTION = r"""['"]?(?:\s{0,8}[=:] {0,2}| )['"]?"""
 _ADDRESS = r"(?P<master>[A-Za-z0-9][\w.-]{0,252})"
 _NAMED = r"""['"]? {0,8}[=:] {0,2}['"]?"""
 _SECRET = r"""=['"]?(?P<secret>[^\s'",]{8,300})"""
-_LOSS_VALUE = r"""['"]?[=: ]{1,4}(?:'|tensor\()?(?P<loss>\d{1,12}(?:\.\d{1,20})?(?:[eE][-+]?\d{1,3})?)"""
-_FIRST_EPOCH = r"[01](?:/\d{1,6})?\]?[ .:=-]{0,40}"  # as a heading, before any step
-_EMPTY_BAR = r"\?it/s"  # tqdm knows no rate before the first step
 _FIRST_WORDS = r"(?P<words>[A-Za-z /:']{0,30})"  # these tell one unknown message from another
 _GROUP_AND_RANK = r"(?:ID \d{1,6} PG GUID )?(?P<group>\w{1,64})(?:\([^)\n]{0,80}\))? Rank (?P<rank>\d{1,7})\] "
 
-TRAINING = progress(
-    "training",
-    rf"loss{_LOSS_VALUE}",
-    rf"Loss{_LOSS_VALUE}",
-    r" iteration {1,9}\d{1,9}/",
-    rf"Epoch:? \[?(?!{_FIRST_EPOCH}$)\d(?![\d/\]]{{0,12}}:[ :]{{1,4}}0[%i][^\n]{{0,200}}{_EMPTY_BAR})",
-    r"Avg bus bandwidth",
-    r"train_runtime",
-    r"Training (?:finished|complete)",
-    topic=Topic.WORKING,
+EXCEPTION = catch_all(
+    "exception",
+    r"Error: (?<=\wError: )(?![\d.]{1,20}(?:\s|$))" + _FIRST_WORDS,
+    r"Exception: " + _FIRST_WORDS,
+    r"what\(\):  ",
+    r"AssertionError$",
+    r"MemoryError$",
+    topic=Topic.EXCEPTION,
 )
 
 SIGNATURES = (
@@ -100,6 +95,16 @@ SIGNATURES = (
         *(rf"{ending}(?<=(?P<name>{ending})){_SECRET}" for ending in ("TOKEN", "SECRET", "_KEY", "PASSWORD")),
         topic=Topic.SECRET,
     ),
+    fact(
+        "job starts again",
+        r"Resum(?:e|ed|ing) (?:from|training)",
+        r"resum(?:e|ed|ing) from ",
+        r"Restoring states from",
+        r"will restart worker group",
+        r"Initializing a V?\d? ?LLM engine",
+        r"server_args=ServerArgs",
+        topic=Topic.NEW_RUN,
+    ),
     fact("debug output", r" NCCL INFO ", topic=Topic.DEBUG_OUTPUT),
     fact("init started", r"- Init START", topic=Topic.STARTING),
     fact(
@@ -108,6 +113,7 @@ SIGNATURES = (
         r"Init torch distributed begin",
         r"Init nccl begin",
         r"Initializing distributed: GLOBAL_RANK(?:: (?P<rank>\d{1,7}))?",
+        r"initializing deepspeed distributed: GLOBAL_RANK(?:: (?P<rank>\d{1,7}))?",
         r"initializing ddp: GLOBAL_RANK(?:: (?P<rank>\d{1,7}))?",
         r"> initializing torch distributed",
         r"Initializing TorchBackend in DeepSpeed",
@@ -137,12 +143,6 @@ SIGNATURES = (
         r"NCCL INFO Launch mode ",
         topic=Topic.START_STEP,
     ),
-    fact(
-        "first step not finished",
-        rf"Epoch:? \[?{_FIRST_EPOCH}\s{{0,8}}\Z",
-        rf"{_EMPTY_BAR}\]\s{{0,8}}\Z",
-        topic=Topic.START_STEP,
-    ),
     # vLLM, SGLang and nccl-tests always print more after these, so silence after them is a hang.
     fact(
         "step that more output follows",
@@ -154,6 +154,7 @@ SIGNATURES = (
         r"Custom allreduce is disabled",
         r"\(B\)    \(elements\)",
         r"# Using devices",
+        r"#  Rank {1,6}\d{1,6} (?:Group|Pid) ",
         r"is using nccl==",
         r"Init torch distributed ",
         topic=Topic.PROMISES_OUTPUT,
@@ -183,19 +184,6 @@ SIGNATURES = (
         topic=Topic.READY,
     ),
     progress("communicator closed", r"- Destroy COMPLETE", topic=Topic.CLOSED),
-    TRAINING,
-    progress(
-        "serving",
-        r"Application startup complete",
-        r"Avg generation throughput: (?!0\.0 )",
-        r"The server is fired up and ready",
-        r"Decode batch[.,] ",
-        r"Processed prompts: 100%",
-        r"init engine \(profile, create kv cache, warmup model\) took",
-        topic=Topic.WORKING,
-    ),
-    fact("vLLM begins a batch", r"Processed prompts:   0%", topic=Topic.WORK_BEGUN),
-    fact("vLLM is done", r"Processed prompts: 100%", r"Shutting down FastAPI HTTP server", topic=Topic.WORK_DONE),
     fact(
         "collective in which a rank waits",
         r"\[Rank (?P<rank>\d{1,7})\] (?:Watchdog caught collective operation timeout:|Collective) "
@@ -226,14 +214,7 @@ SIGNATURES = (
         r"include/\w{1,20}\.h:\d{1,5} WARN ",
         topic=Topic.UNKNOWN_WARNING,
     ),
-    catch_all(
-        "exception",
-        r"Error: (?<=\wError: )(?![\d.]{1,20}(?:\s|$))" + _FIRST_WORDS,
-        r"Exception: " + _FIRST_WORDS,
-        r"what\(\):  ",
-        r"AssertionError$",
-        topic=Topic.EXCEPTION,
-    ),
+    EXCEPTION,
     catch_all(
         "unknown error",
         r"ERROR(?<![\w=-]ERROR)[\]: ](?! {0,2}pip)",
@@ -257,13 +238,11 @@ SIGNATURES = (
         r"Fatal error",
         r"Value error, ",
         r"Cannot allocate memory",
-        r"No space left on device",
         r"Operation not permitted",
         r"Broken pipe",
         r"cannot open shared object file",
         r"undefined symbol: ",
         r"Error(?<=[a-z]Error)$",
-        r'File "[^"\n]{1,300}", line \d{1,7}, in ',
         r"Exiting because",
         r"Address already in use",
         r"Connection reset by peer",
@@ -272,6 +251,14 @@ SIGNATURES = (
         r"Name or service not known",
         topic=Topic.UNKNOWN_ERROR,
     ),
+    catch_all("frame", r'File "[^"\n]{1,300}", line \d{1,7}, in ', topic=Topic.UNKNOWN_ERROR),
     error("traceback", r"Traceback \(most recent call last\)", topic=Topic.TRACEBACK),
+    fact(
+        "chained exception",
+        r"During handling of the above exception",
+        r"The above exception was the direct cause",
+        r"Original Traceback ",
+        topic=Topic.CHAIN,
+    ),
     harmless("ignored exception", r"Exception ignored (?:in|on|while)", topic=Topic.IGNORED_EXCEPTION),
 )

@@ -1,13 +1,11 @@
 """Failures of a node's shared memory and limits."""
 
-from preflight.causes import host, storage
-from preflight.causes.logs import MAPPED_FILE_GONE
+from preflight.causes import host
 from preflight.explain.signatures.signature import certain, error, fatal, likely, possible
 
 SIGNATURES = (
     fatal("ports exhausted", r"Call to (?:bind|listen) failed ?: Address already in use", means=likely(host.FEW_PORTS)),
     error("open files", r"Too many open files(?!`)", r"too many open files", means=certain(host.FEW_FILES)),
-    error("disk full", r"No space left on device", means=likely(storage.NO_SPACE)),
     # poll() refuses more descriptors than the limit allows, even where few of them are open.
     fatal(
         "poll refused",
@@ -41,15 +39,5 @@ SIGNATURES = (
         r"attaching to shared memory segment (?:/dev/shm/)?nccl-[\w-]{4,80}(?![\w-]| \(size 0\))",
         r"Call to shm_open failed ?: No such file",
         means=possible(host.SHM_NOT_SHARED, secondary=True),
-    ),
-    fatal(
-        "bus error",
-        r"Bus error",
-        r"failed \(exitcode: -7\)",
-        r"exitcode {1,4}: -7 ",
-        r"exits with return code = -7\b",
-        r"terminated with signal SIGBUS",
-        r"SIGBUS\)? received",
-        means=possible(host.SHM_FULL, MAPPED_FILE_GONE),
     ),
 )

@@ -91,6 +91,11 @@ SIGNATURES = (
         means=possible(software.UNSUPPORTED_TOPOLOGY),
     ),
     fatal("fused NIC not found", r"Could not find NET with id 0", means=likely(software.FUSED_NICS)),
+    fatal(
+        "vLLM cannot share its buffers",
+        r"custom_all_reduce\.cuh:\d{1,4} 'invalid argument'",
+        means=possible(settings.EXPANDABLE_SEGMENTS),
+    ),
     fatal("fork under EFA", r"executed an operation involving a call", means=likely(settings.UNSAFE_FORK)),
     error(
         "libfabric too old for the plugin",
@@ -209,7 +214,6 @@ SIGNATURES = (
         r"Child process unexpectedly failed",
         r"is already dead, terminating server",
         r"Engine iteration timed out",
-        r" died, exit code: (?!-(?:9|11|15)\b)",
         r"Forcefully terminating all other processes",
         r"Failed: Cuda error ",
         r"scheduler is dead",
@@ -231,7 +235,6 @@ SIGNATURES = (
         r"preflight: no such command",
         r"was unable to launch the specified application",
         r"error while loading shared libraries",
-        r"ssh exited with exit code 127",
         r"execve\(\): \S{1,300} No such file or directory",
         means=likely(software.NO_PROGRAM),
     ),

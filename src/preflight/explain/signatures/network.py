@@ -79,12 +79,13 @@ SIGNATURES = (
     harmless("accept retried", r"Accept failed:? (?:Resource temporarily unavailable|Success)"),
     fatal(
         "Gloo interface unknown",
-        r"Unable to find address for: ?(?P<interface>[^\s\"']{1,64})",
+        r"Unable to find address for: (?<!rp != nullptr\. Unable to find address for: )(?P<interface>[^\s\"']{1,64})",
         means=certain(interfaces.GLOO_NO_INTERFACE),
     ),
     fatal(
         "Gloo finds no interface",
         r"Unable to find interface for: ",
+        r"rp != nullptr\. Unable to find address for",  # the name of a host, not of an interface
         r"Unable to find address for: ?(?![^\s\"'])(?! \S)",
         r"makeDeviceFor(?:Hostname|Interface)\(\): unsupported gloo device",
         means=likely(interfaces.GLOO_WRONG_HOSTNAME),

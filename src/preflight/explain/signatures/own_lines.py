@@ -59,7 +59,7 @@ SIGNATURES = (
         "preflight ended the job",
         r"preflight: The job failed: (?P<node>\w[\w.-]{0,252}) (?:exited|was not heard)",
         r"preflight: The job was stopped",
-        topic=Topic.LAUNCHER,
+        topic=Topic.JOB_ENDED,
     ),
     fatal(
         "preflight lost a node",

@@ -43,6 +43,7 @@ SIGNATURES = (
         "NVSHMEM cannot drive the NIC from the GPU",
         r"cannot allocate mlx5dv_devx_uar",
         r"GPU cannot map UAR of device",
+        r"init failed for transport: IBGDA",
         means=possible(memory.NVSHMEM_NO_IBGDA),
     ),
     fatal(

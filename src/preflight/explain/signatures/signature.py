@@ -68,8 +68,8 @@ def error(name: str, *patterns: str, means: Meaning | None = None, topic: Topic 
     return Signature(name, Role.ERROR, patterns, means, topic)
 
 
-def catch_all(name: str, *patterns: str, topic: Topic) -> Signature:
-    return Signature(name, Role.ERROR, patterns, topic=topic, catch_all=True)
+def catch_all(name: str, *patterns: str, topic: Topic, means: Meaning | None = None) -> Signature:
+    return Signature(name, Role.ERROR, patterns, means, topic, catch_all=True)
 
 
 def progress(name: str, *patterns: str, topic: Topic) -> Signature:

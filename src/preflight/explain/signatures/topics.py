@@ -43,6 +43,9 @@ class Topic(Enum):
     PROMISES_OUTPUT = auto()
     CLOSED = auto()
     WORKING = auto()
+    BAR = auto()
+    NEW_RUN = auto()
+    SHUTDOWN = auto()
     WORK_BEGUN = auto()
     WORK_DONE = auto()
     WAITING_COLLECTIVE = auto()
@@ -69,20 +72,26 @@ class Topic(Enum):
     DUPLICATE_GPU = auto()
     SIZES_DIFFER = auto()
     TIMEOUT = auto()
+    ERRNO = auto()
+    GRPC_STATUS = auto()
 
     # Ways in which the program itself ends.
     EXCEPTION = auto()
     LOOKUP_ERROR = auto()
     TRACEBACK = auto()
+    CHAIN = auto()
     IGNORED_EXCEPTION = auto()
-    MISUSE = auto()
     BAD_COMMAND = auto()
     FAULTY_KERNEL = auto()
     CRASHED = auto()
-    KILLED = auto()
-    KILLED_IN_SHELL = auto()
-    NO_THREADS = auto()
+
+    # How launchers and schedulers say that it ended.
+    FIRST_EXIT = auto()
+    EXIT = auto()
+    SIGNALLED = auto()
+    STOPPED = auto()
     OUT_OF_HOST_MEMORY = auto()
+    JOB_ENDED = auto()
 
     # Symptoms, which show a failure and no cause.
     PEER_GONE = auto()
@@ -93,7 +102,6 @@ class Topic(Enum):
     LAST_ERROR = auto()
     MISSED_HEARTBEAT = auto()
     STALL = auto()
-    TIME_LIMIT = auto()
     WORKER_ENDED = auto()
     LAUNCHER = auto()
 
