@@ -175,7 +175,7 @@ def test_a_secret_of_the_users_shell_is_hidden(monkeypatch):
     assert only("ValueError: hunter2hunter2 is not valid").evidence == ["output:1: ValueError: <hidden> is not valid"]
 
 
-@pytest.mark.parametrize(("package", "code"), [("vllm", "master.unresolved"), ("urllib3", "job.error")])
+@pytest.mark.parametrize(("package", "code"), [("vllm", "master.unresolved"), ("urllib3", "log.inconclusive")])
 def test_a_failed_lookup_counts_only_in_a_launcher(package, code):
     assert only(f'  File "/env/{package}/x.py", line 3, in ask', "socket.gaierror: [Errno -2] x").code == code
 

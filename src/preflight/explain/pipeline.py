@@ -16,15 +16,16 @@ from preflight.explain.scan.scanner import Scanner
 from preflight.text import count
 
 
-def causes_in(text: str) -> list[Candidate]:
-    """Return why the job that wrote this text may have failed, likeliest first, or nothing if it shows no failure."""
-    return [candidate for candidate in read_text(text).candidates if candidate.severity == "fail"]
+def causes_in(*texts: str) -> list[Candidate]:
+    """Return why the job that wrote these texts may have failed, likeliest first, or nothing if it shows no failure."""
+    return [candidate for candidate in read_text(*texts).candidates if candidate.severity == "fail"]
 
 
-def read_text(text: str) -> LogReading:
-    """Read the output of one job."""
+def read_text(*texts: str) -> LogReading:
+    """Read the output of one job, whole or node by node."""
     scanner = Scanner()
-    scanner.scan("output", (text[start : start + BLOCK_SIZE] for start in range(0, len(text), BLOCK_SIZE)))
+    for text in texts:
+        scanner.scan("output", (text[start : start + BLOCK_SIZE] for start in range(0, len(text), BLOCK_SIZE)))
     return _reading(scanner.logs())
 
 

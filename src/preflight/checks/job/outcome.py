@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from preflight.causes import access, host, logs
 from preflight.checks.fault import Fault
@@ -28,7 +29,9 @@ def _logged_faults(output: str, jobs: Jobs) -> list[Fault]:
         return not could_be_new and all(is_refuted(candidate.cause, jobs.get(n)) for n in candidate.nodes or jobs)
 
     readings: list[list[Candidate]] = []
-    for candidate in causes_in(output):
+    # The nodes' output stands one after another, so one node's steps say nothing of what another outlived.
+    by_node = groupby(output.splitlines(keepends=True), key=lambda line: line.partition(": ")[0])
+    for candidate in causes_in(*("".join(lines) for _, lines in by_node)):
         if candidate.is_alternative and readings:
             readings[-1].append(candidate)
         else:

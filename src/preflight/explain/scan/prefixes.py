@@ -13,7 +13,7 @@ _NAME_BACKWARDS = re.compile(r"[A-Za-z0-9_.-]{1,253}")
 _GLUED = re.compile(r"^.*\d\d(?:\.\d+)?Z(?=[A-Za-z])|^\d\d(?=ip-)|^cuda\d\d\.\d")
 # pdsh and clush. A digit tells a node from "RuntimeError: " and "wandb: ".
 _PDSH = re.compile(
-    r"(?!(?:rank|worker|epoch|step|iter|mlx|loss|top|acc|layer|stage|fp|bf|cuda)\d+:)"
+    r"(?!slurmstepd|(?:rank|worker|epoch|step|iter|mlx|loss|top|acc|layer|stage|fp|bf|cuda)\d+:)"
     r"((?=[a-z.-]*\d)[a-z][a-z0-9.-]*|\d+(?:\.\d+){3}): ",
     re.ASCII,
 )
