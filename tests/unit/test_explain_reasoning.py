@@ -210,7 +210,7 @@ def test_the_programs_own_error_is_no_network_fault(lines):
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=5.0.", "--mem", False),
         ("job.sh: line 3: 70 Segmentation fault python train.py", "PYTHONFAULTHANDLER", False),
         ("job.sh: line 3:    70 Killed     python train.py", "dmesg", False),
-        ("slurmstepd: error: *** JOB 5 ON gpu1 CANCELLED AT 2026-01-02T03:04:05 DUE TO TIME LIMIT ***", "--time", False),
+        ("slurmstepd: error: *** JOB 5 ON gpu1 CANCELLED AT 03:04:05 DUE TO TIME LIMIT ***", "--time", False),
     ],
 )
 def test_each_way_to_die_gets_its_own_advice(line, advice, confirmable):
