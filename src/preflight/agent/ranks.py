@@ -40,7 +40,7 @@ def take_on_environment(task: dict[str, Any]) -> None:
     os.environ.update(traceless_environment(), TORCH_NCCL_DUMP_ON_TIMEOUT="0")  # the job's files are not ours to write
     os.environ.update(RANK=str(task["rank"]), WORLD_SIZE=str(task["world_size"]))
     os.environ.update(MASTER_ADDR=task["store"][0], MASTER_PORT=str(task["store"][1]))
-    os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,BOOTSTRAP,ENV,NET")
+    os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,BOOTSTRAP,ENV,NET,DIAG")
 
 
 def remove_nccl_files(rank: int | str) -> None:

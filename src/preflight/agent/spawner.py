@@ -26,6 +26,7 @@ _LOG_LINES, _LINE_BYTES = 100, 1000
 _ERROR_END_CHARACTERS = 2000
 _TELLING = re.compile(
     r"Using |NCCL version|Selected [pP]rovider| via |WARN|virtual device|libibverbs|No device found|NCCL DIAG"
+    r"|INFO P2P (?:write|read) mismatch"
     r"|what\(\): "  # why torch's watchdog aborted; the stack trace after it would push it out of the tail
 )
 _SET_PARENT_DEATH_SIGNAL, _UNBUFFERED = 1, 2
