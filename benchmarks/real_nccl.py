@@ -14,7 +14,7 @@ from support.real_nccl import RealNccl, clusters
 from timing import expect, medians, show
 
 CLUSTERS = 300
-AT_A_TIME = 3  # much of a trial is spent waiting for a hang
+AT_A_TIME = 4  # much of a trial is spent waiting for a hang
 UNFINISHED = ROOT / ".cache/agreement.jsonl"
 
 

@@ -9,7 +9,10 @@ import os
 import shlex
 import subprocess
 import sys
+import sysconfig
+import venv
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +81,23 @@ def test_two_nodes_that_share_one_gpu(backend, request, tmp_path):
     ]
     if backend == "nccl":
         assert {(rank["interface"], rank["transport"]) for rank in ranks} == {("lo", "NET/Socket")}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("hosts", ["localhost", "left,right"])
+def test_without_torch(hosts, gpus, tmp_path):
+    """An interpreter that has only torch's NCCL wheel. The two nodes share one GPU, as above."""
+    venv.create(tmp_path / "venv", symlinks=True)
+    packages = next(tmp_path.glob("venv/lib/python*/site-packages"))
+    (packages / "nvidia").symlink_to(Path(sysconfig.get_path("purelib"), "nvidia"))
+    options = ["--python", tmp_path / "venv/bin/python", "--init-file", tmp_path / "init"]
+    if hosts != "localhost":
+        first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        options += ["--launcher", f"env NCCL_HOSTID={{host}} CUDA_VISIBLE_DEVICES={first}"]
+        options += ["--env=NCCL_NET=Socket", "--env=NCCL_MULTI_RANK_GPU_ENABLE=1"]
+    report = run(hosts, "nccl", *options)
+    assert len(passed_ranks(report, "nccl")) == (gpus if hosts == "localhost" else 2)
+    assert "torch" not in report["nodes"][0]["versions"]
 
 
 def job_trains(lab, backend, shell):

@@ -52,7 +52,7 @@ def test_a_wrong_sum_is_traced_to_its_gpu(lab, nccl):
 def test_only_a_kernels_error_is_held_against_the_node(lab, nccl, variable, error, status, code):
     outcome = lab.cluster(2).start().preflight(*nccl().flags({"n2": {variable: error}}), backend="auto")
     assert (outcome.alarms, outcome.status) == ([(code, "n2")], status)
-    assert outcome.report["recommendation"]["exclude"] == ["n2"] * status
+    assert any(finding["drain"] for finding in outcome.report["findings"]) == bool(status)
 
 
 def test_a_driver_that_lacks_a_call_fails_nothing(lab, nccl):

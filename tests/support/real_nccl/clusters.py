@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from support.lab import Nic
 from support.real_nccl import RELEASES, RealNccl, with_advice
 
-_QUICK_SECONDS, _SURE_SECONDS = 6, 30  # for a hang; whatever disagrees is tried again with the longer time
+_QUICK_SECONDS, _SURE_SECONDS = 15, 40  # for a hang; whatever disagrees is tried again with the longer time
 _FILTERS = [
     *("eth0", "=eth0", "eth", "eth1", "eth1,eth0", "^docker,lo", "^lo,docker,virbr,br-", "^=eth1,lo"),
     *("lo", "ib0", "docker0", "^docker0", "^eth0", "eth0, eth1", "=eth0,=eth1", '"eth0"', "eth*", "=eth"),
@@ -94,10 +94,10 @@ def build(lab, seed):
 def _trial(lab, cluster, backend, seconds):
     nccl = cluster.nccl
     truth = nccl.starts(lab, cluster.env, seconds)
-    flags = [*nccl.flags(cluster.env), f"--collective-timeout={seconds + 2}", f"--probe-timeout={seconds / 6:g}"]
+    flags = [*nccl.flags(cluster.env), f"--collective-timeout={seconds + 2}", f"--probe-timeout={seconds / 10:g}"]
     report = lab.preflight(*flags, backend=backend).report
     failures = sorted({finding["code"] for finding in report["findings"] if finding["severity"] == "fail"})
-    advised = with_advice(report, cluster.env) if report["recommendation"] else cluster.env
+    advised = with_advice(report, cluster.env) if failures and report["recommendation"] else cluster.env
     with_fix = nccl.starts(lab, advised, seconds).result if advised and advised != cluster.env else None
     if truth.result == "starts":
         judgement = "false alarm" if failures else "agrees"

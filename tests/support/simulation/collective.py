@@ -31,13 +31,14 @@ class Rank(NamedTuple):
 
 
 def failed_bootstrap(ranks):
-    """Return how NCCL ends on each node when a rank has no interface, or its first one leads nowhere."""
+    """Return how NCCL ends on each node when a rank has no interface, or its first one does not reach the others'."""
     by_node = {rank.machine.name: rank for rank in ranks}
     if ranks[0].task["backend"] != "nccl" or len(by_node) == 1:
         return None
     if lacking := [node for node, rank in by_node.items() if not rank.ports]:
         return dict.fromkeys(lacking, NO_INTERFACE)
-    return None if all(rank.ports[0].switch for rank in by_node.values()) else dict.fromkeys(by_node, HANG)
+    switches = {rank.ports[0].switch for rank in by_node.values()}
+    return None if len(switches) == 1 and all(switches) else dict.fromkeys(by_node, HANG)
 
 
 class CollectiveAnswers:
