@@ -40,6 +40,23 @@ def test_running_pods_are_checked_and_then_run_a_job(kube):
     assert (status, text.count("the job trained")) == (0, 2)
 
 
+def test_inspect_finds_the_rank_that_stands_still(kube):
+    kube.service()
+    job = """
+import os, signal, torch.distributed as dist
+dist.init_process_group("gloo")
+print("joined", flush=True)
+if dist.get_rank() == 1:
+    os.kill(os.getpid(), signal.SIGSTOP)
+dist.barrier()
+"""
+    env = {"WORLD_SIZE": "3", "MASTER_ADDR": "train-0.train", "MASTER_PORT": "29500", "JOB": job}
+    script = 'echo "$JOB" > /tmp/job.py; RANK=$JOB_COMPLETION_INDEX python /tmp/job.py; exit'
+    kube.job(["sh", "-c", script], {"env": [{"name": name, "value": value} for name, value in env.items()]})
+    until(lambda: kube.logs("-l", "job-name=train", "--ignore-errors").count("joined") == 3)
+    assert alarms(kube.report("inspect", *PODS, "--seconds=2")) == [("hang.rank", "node2")]
+
+
 def test_a_pending_pod_an_ended_pod_and_a_missing_right_are_told_apart(kube):
     names = kube.job(["sh", "-c", "[ $JOB_COMPLETION_INDEX = 0 ] || exit 3; exec sleep inf"], placed=2)
     until(lambda: [pod["status"]["phase"] for pod in kube.pods()] == ["Running", "Failed", "Pending"])

@@ -25,3 +25,8 @@ class HostList:
     hosts: list[Host]  # in the order given, since the first is the default master
     notes: list[str] = field(default_factory=list)  # what was skipped or ignored, for the user to read
     scheduler: str | None = None  # "slurm", "pbs" or "lsf" when the hosts are the current allocation
+
+    @property
+    def pods(self) -> dict[str, str]:
+        """The machine of each host that is a pod."""
+        return {host.name: host.machine for host in self.hosts if host.machine is not None}

@@ -259,7 +259,9 @@ def _none_found(cluster: Cluster, reached: list[str]) -> InputError:
 async def inspect_job(hosts: HostList, options: Options, connect: Connect, progress: Progress, watch: Watch) -> Report:
     """Log in to the nodes, and report on the job. Raises InputError."""
     started, clock = datetime.now(timezone.utc).isoformat(timespec="seconds"), time.monotonic()
-    cluster = Cluster(Observations(options, [host.name for host in hosts.hosts], notes=hosts.notes), progress)
+    cluster = Cluster(
+        Observations(options, [host.name for host in hosts.hosts], hosts.pods, notes=hosts.notes), progress
+    )
     try:
         with cluster.stage("connect"):
             facts, lists = await _list_processes(cluster, hosts.hosts, connect)

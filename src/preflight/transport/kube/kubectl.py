@@ -30,7 +30,10 @@ class Kubectl:
         seconds = self._seconds + more_seconds
         try:
             command = [*self.words, *arguments]
-            return subprocess.run(command, input=stdin, capture_output=True, timeout=seconds, pass_fds=pass_fds)
+            # In a session of its own it gets no Ctrl-C, which would make it look as if the cluster had refused.
+            return subprocess.run(
+                command, input=stdin, capture_output=True, timeout=seconds, pass_fds=pass_fds, start_new_session=True
+            )
         except subprocess.TimeoutExpired:
             raise InputError(f"kubectl {arguments[0]} gave no answer within {seconds:g} s (--start-timeout)") from None
 

@@ -39,7 +39,7 @@ class OwnPods(RunningPods):
         self._selector = f"--selector={RUN_LABEL}={run_id}"
         self._names = {host.name: f"preflight-{run_id}-{index}" for index, host in enumerate(hosts.hosts)}
         self._batch_seconds = _SECONDS_PER_POD * len(self._names)
-        first_wait = options.start_timeout + self._batch_seconds
+        first_wait = max(options.start_timeout, Options.start_timeout) + self._batch_seconds
         self._manifest = pod_manifest(read_template(options.pod_template), options, run_id, first_wait, for_job)
         self._container = self._manifest["spec"]["containers"][0]["name"]
         self._not_created: dict[str, Loss] = {}
@@ -80,7 +80,7 @@ class OwnPods(RunningPods):
     def create(self, remover_input: int) -> None:
         """Create the pods. kubectl holds the remover's input open, so that no pod comes after the removal."""
         # Those of runs that lost their own machine, and have ended since.
-        ended = "--field-selector=status.phase=Succeeded"
+        ended = "--field-selector=status.phase!=Pending,status.phase!=Running"
         self._kubectl.run("delete", "pods", f"--selector={LABEL}=preflight,{RUN_LABEL}", ended, "--wait=false")
         for machine in selected_nodes(self._options):
             if down := machine.status.unmet("Ready"):  # a pod there could neither start nor be removed
