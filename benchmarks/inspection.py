@@ -39,7 +39,12 @@ def speed() -> None:
         stamps = list(map(float, (folder / "steps").read_text().split()))
         before, during = _step_seconds(stamps, alone), _step_seconds(stamps, watched)
         change = during / before - 1
-        show("step time while inspected", f"{before * 1e3:.0f} to {during * 1e3:.0f} ms, {change:+.1%}", "2%", change < 0.02)
+        show(
+            "step time while inspected",
+            f"{before * 1e3:.0f} to {during * 1e3:.0f} ms, {change:+.1%}",
+            "2%",
+            change < 0.02,
+        )
         steered_job.steer(folder, "asleep")
         outcome, (start, end) = _inspect(lab)
         expect(outcome.alarms, [("hang.rank", "n2")])

@@ -108,6 +108,7 @@ class Options:
     # Only for a job that `run` starts
     restarts: Times = 0
     log_dir: Line | None = None
+    inspect_after: Seconds = 120.0  # well before NCCL's watchdog ends the job, and the evidence with it
     disconnect_timeout: Seconds = 900.0
     node_timeout: Seconds = 300.0  # as Slurm's SlurmdTimeout
     stop_timeout: Seconds = 30.0  # as Slurm's KillWait

@@ -65,7 +65,11 @@ def test_no_job_several_jobs_and_a_stopped_rank(lab):
     go_wrong(lab, "os.kill(os.getpid(), signal.SIGSTOP)")
     assert wait_until(lambda: [process.status() for process in lab.processes("n2")] == ["stopped"] * 2)
     outcome = inspect(lab, "--master-port", "8100")
-    assert (outcome.status, outcome.alarms, placed(outcome.report)) == (1, [("hang.rank", "n2")], [(0, "n1"), (1, "n2")])
+    assert (outcome.status, outcome.alarms, placed(outcome.report)) == (
+        1,
+        [("hang.rank", "n2")],
+        [(0, "n1"), (1, "n2")],
+    )
     assert wait_until(lambda: [process.status() for process in lab.processes("n2")] == ["stopped"] * 2)
 
 
@@ -170,7 +174,7 @@ def test_ras_names_the_rank_that_is_behind_unless_a_query_can_crash_it(lab, nccl
     (finding,) = report["findings"]
     if release == COMMON:
         assert finding["code"] == "hang.unexplained"
-        assert report["untested"] == [f"RAS was not asked, since a query can crash NCCL {COMMON}"]
+        assert report["untested"] == [f"RAS was not used, since a query can crash NCCL {COMMON}"]
     else:
         assert (finding["code"], finding["ranks"]) == ("hang.rank", [1])
         assert "RAS: rank 1 launched 2 AllReduce, and others 3 AllReduce" in finding["evidence"]

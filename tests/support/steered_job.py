@@ -15,7 +15,9 @@ def start(lab, python=sys.executable):
     for rank, node in enumerate(lab.nodes):
         env = {"RANK": rank, "WORLD_SIZE": len(lab.nodes), "MASTER_ADDR": "n1", "MASTER_PORT": 29500}
         words = " ".join(f"{name}={value}" for name, value in env.items())
-        lab.sh(f"{words} GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1 {python} {__file__} {folder} >{node}.log 2>&1 &", node)
+        lab.sh(
+            f"{words} GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1 {python} {__file__} {folder} >{node}.log 2>&1 &", node
+        )
     return folder
 
 

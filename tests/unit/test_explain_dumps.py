@@ -30,7 +30,11 @@ def entry(group, number, name="all_reduce", pending=True, size=8):
 
 
 def dump(entries):
-    return {"version": "2.10", "pg_config": {name: {"ranks": str(own)} for name, own in GROUPS.items()}, "entries": entries}
+    return {
+        "version": "2.10",
+        "pg_config": {name: {"ranks": str(own)} for name, own in GROUPS.items()},
+        "entries": entries,
+    }
 
 
 def save(folder, *by_rank, encode=lambda value: pickle.dumps(value, 2)):
@@ -125,7 +129,9 @@ def test_depth_cycles_and_repetition_are_bounded():
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.floats(allow_nan=False)
-VALUES = st.recursive(SCALARS, lambda v: st.lists(v, max_size=4) | st.dictionaries(st.text(max_size=3), v), max_leaves=10)
+VALUES = st.recursive(
+    SCALARS, lambda v: st.lists(v, max_size=4) | st.dictionaries(st.text(max_size=3), v), max_leaves=10
+)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

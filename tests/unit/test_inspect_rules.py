@@ -123,7 +123,10 @@ CASES = {
     "the rest call work.wait()": ({"odd": ASLEEP, "stack": at(5), "odd_stack": at(3)}, RANK_2),
     "all sleep": ({"usual": ASLEEP, "stack": at(5)}, UNEXPLAINED),
     "all in one collective": ({"stack": ALL_REDUCE}, UNEXPLAINED),
-    "another collective": ({"stack": ALL_REDUCE, "odd_stack": in_call("barrier")}, [("hang.mismatch", "warn", "n2", [2])]),
+    "another collective": (
+        {"stack": ALL_REDUCE, "odd_stack": in_call("barrier")},
+        [("hang.mismatch", "warn", "n2", [2])],
+    ),
     "stopped": ({"odd": {"state": "T"}}, [("hang.rank", "fail", "n2", [2])]),
     "gone": ({"absent": [2]}, [("hang.rank", "fail", "n2", [2])]),
     "finished while the last one saves": ({"absent": [3], "odd": {"file_bytes": 10**8}}, []),
@@ -187,7 +190,10 @@ def test_releases_that_a_query_can_crash_are_refused():
 
 def test_rdma_counters_are_those_of_the_cards_that_are_open(tmp_path):
     for number, counter in enumerate(["counters/port_rcv_data", "hw_counters/rx_bytes", "counters/port_rcv_data"]):
-        files = {f"infiniband_verbs/uverbs{number}/ibdev": f"card{number}", f"infiniband/card{number}/ports/1/{counter}": "100"}
+        files = {
+            f"infiniband_verbs/uverbs{number}/ibdev": f"card{number}",
+            f"infiniband/card{number}/ports/1/{counter}": "100",
+        }
         for path, text in files.items():
             (tmp_path / "sys/class" / path).parent.mkdir(parents=True)
             (tmp_path / "sys/class" / path).write_text(text)
@@ -231,3 +237,11 @@ def test_jobs_are_told_apart_by_their_master_and_their_user():
         choose_job(jobs, 7, port=29500, slurm_id=None)
     with pytest.raises(InputError, match="no running job has master port 1"):
         choose_job(jobs, 7, port=1, slurm_id=None)
+
+
+def test_two_standalone_torchruns_on_one_node_are_two_jobs():
+    processes = []
+    for pid in (10, 20):
+        env = {"RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "n1", "MASTER_PORT": 40000 + pid}
+        processes += [process(pid, is_torchrun=True), process(pid + 1, pid, env=env)]
+    assert [job.ports for job in jobs_of(processes)] == [[40010], [40020]]

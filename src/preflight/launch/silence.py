@@ -17,7 +17,6 @@ from preflight.survey.cluster import NoProgress
 from preflight.survey.live_job import Watch, inspect_job
 from preflight.transport.pipe import Connect
 
-_SILENT_SECONDS = 120.0
 _LONGEST_WATCH = 5.0
 _LONGEST_PAUSE = 1800.0
 
@@ -33,13 +32,13 @@ async def inspect_when_silent(
                 return job
         raise InputError("COMMAND has started no ranks")
 
-    watch = Watch(own_job, min(_LONGEST_WATCH, _SILENT_SECONDS))
-    pause, looked = _SILENT_SECONDS, 0.0
+    watch = Watch(own_job, min(_LONGEST_WATCH, options.inspect_after))
+    pause, looked = options.inspect_after, 0.0
     while True:
         await asyncio.sleep(1)
         last_output = screen.last_output
         if last_output > looked:
-            pause = _SILENT_SECONDS
+            pause = options.inspect_after
         # Output that waits for its reader holds the job up, which is no hang.
         if screen.is_busy or time.monotonic() - max(last_output, looked) < pause:
             continue
@@ -54,4 +53,4 @@ async def inspect_when_silent(
                     screen.say(line)
                 return
         # Each look costs a login to every node, so a job that works in silence gets fewer and fewer.
-        pause, looked = max(_SILENT_SECONDS, min(2 * pause, _LONGEST_PAUSE)), time.monotonic()
+        pause, looked = max(options.inspect_after, min(2 * pause, _LONGEST_PAUSE)), time.monotonic()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from preflight.advice.findings import findings_from
-from preflight.causes import hangs, logs
+from preflight.causes import collective, hangs, logs
 from preflight.checks.hangs.dumps import dump_fault
 from preflight.explain import LogReading, read_logs
 from preflight.explain.dumps.load import Dumps, is_dump, load_dumps
@@ -15,9 +15,8 @@ from preflight.explain.read import NotALog, find_sources
 from preflight.model.report import Finding
 from preflight.text import count
 
-_LESS_EXACT = {
-    code.name for code in (logs.LOG_INCONCLUSIVE, hangs.HANG_RANK, hangs.HANG_MISMATCH, hangs.HANG_UNEXPLAINED)
-}
+_SYMPTOMS = {logs.LOG_INCONCLUSIVE.name, collective.COLLECTIVE_TIMEOUT.name}
+_HANGS = {hangs.HANG_RANK.name, hangs.HANG_MISMATCH.name, hangs.HANG_UNEXPLAINED.name}
 
 
 def read_logs_and_dumps(sources: Sequence[str]) -> tuple[LogReading, Dumps]:
@@ -42,8 +41,11 @@ def with_dump_finding(of_logs: list[Finding], dumps: Dumps) -> list[Finding]:
     fault = dump_fault(dumps.by_rank, dumps.unreadable) if dumps.by_rank else None
     if not fault:
         return of_logs
-    failures = [f for f in of_logs if f.severity == "fail" and f.code != logs.LOG_INCONCLUSIVE.name]
+    failures = [f for f in of_logs if f.severity == "fail" and f.code not in _SYMPTOMS]
     if failures and (not fault.ranks or (fault.confidence == "possible" and any(f.ranks for f in failures))):
         return of_logs
-    kept = [finding for finding in of_logs if finding.code not in _LESS_EXACT]
+    # Only a log knows on which node a rank ran.
+    nodes = [node for f in of_logs if f.ranks and set(f.ranks) <= set(fault.ranks) for node in f.nodes]
+    fault = replace(fault, nodes=dict.fromkeys(nodes, ""))
+    kept = [finding for finding in of_logs if finding.code not in _SYMPTOMS | _HANGS]
     return sorted([*kept, *findings_from([fault], {"": "unknown"})], key=lambda finding: finding.severity != "fail")

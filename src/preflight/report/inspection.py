@@ -26,7 +26,7 @@ def _untested(assessment: JobAssessment) -> Iterator[str]:
     for reason, nodes in group_by(seen.stackless, seen.stackless.__getitem__).items():
         yield f"no stacks were read on {brief(nodes, 24)}, since {reason}"
     if seen.ras_refusal:
-        yield f"RAS was not asked, since {seen.ras_refusal}"
+        yield f"RAS was not used, since {seen.ras_refusal}"
     if seen.job.unseen_ranks and assessment.progress:
         yield f"it did not find {spell_ranks(seen.job.unseen_ranks)}"
     for gap in seen.cluster.gaps:

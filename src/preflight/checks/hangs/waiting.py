@@ -19,12 +19,13 @@ def waiting_ranks(seen: JobObservations, ranks: list[Activity]) -> set[Activity]
     waiting = {rank for rank in present if (rank.collective if rank.stack else rank.looks_waiting)}
     # `work.wait()` and `loss.item()` leave no frame of torch's. They show as a line at which most ranks stand.
     unsure = [rank for rank in present if rank.stack and not rank.collective]
+    on_gpus, none_known = seen.job.uses_gpus, not waiting
     for group in group_by(unsure, lambda rank: stacks.place(rank.stack)).values():
         is_usual = 2 * len(group) > len(present)
-        if is_usual and seen.job.uses_gpus and not any(stacks.waits_for_loader(rank.stack) for rank in group):
-            waiting.update(group)
-        elif is_usual or not waiting or (seen.job.uses_gpus and group[1:]):
-            waiting.update(rank for rank in group if rank.looks_waiting and (is_usual or len(unsure) < 3 or group[1:]))
+        if is_usual and on_gpus and none_known and not stacks.waits_for_loader(group[0].stack):
+            waiting.update(group)  # a GPU's driver may spin, sleep or poll
+        elif is_usual or (on_gpus and len(group) > 1) or (none_known and len(present) == 2):
+            waiting.update(rank for rank in group if rank.looks_waiting)
     # Until a late rank has connected, the others wait in the store, which the kernel shows in several ways.
     connected = {rank for rank in present if rank.member.process.peers or rank.member.process.threads}
     if len(connected) < len(present):

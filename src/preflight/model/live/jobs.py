@@ -96,7 +96,9 @@ class Member:
         if endpoint := self.option("rdzv_endpoint"):
             host, _, port = endpoint.rpartition(":")
             return (host, _number(port)) if port.isdecimal() else (endpoint, 29400)
-        return self.option("master_addr") or "localhost", _number(self.option("master_port")) or 29500
+        # On a single node, torchrun may pick a free port.
+        usual = None if self.option("nnodes") in ("", "1", "1:1") else 29500
+        return self.option("master_addr") or "localhost", _number(self.option("master_port")) or usual
 
 
 @dataclass(frozen=True)
@@ -208,7 +210,7 @@ def _ties(member: Member, addresses: Addresses, listening: set[tuple[str, int]],
         yield "process", node, process.ancestors[0]
     if port:
         yield "master", node if host.startswith(_LOOPBACK) else host, port
-    elif member.position and any(ids := tuple(map(process.env.get, _JOB_IDS))):
+    elif member.position and not _is_launcher(process) and any(ids := tuple(map(process.env.get, _JOB_IDS))):
         yield ids
     ends = [(addresses.node_of(ip, node), port) for ip, port in process.peers]
     yield from (end for end in ends if end in listening)
