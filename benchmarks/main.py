@@ -14,6 +14,7 @@ import history
 import quiet
 import rdma
 import real_nccl
+import running_job
 import simulated
 import throughput
 from support.lab import obstacle
@@ -26,6 +27,8 @@ ON_A_LAB = {
     "large": clusters.large,
     "gate": gates.before_torchrun,
     "large-gate": gates.many_nodes,
+    "relay": running_job.relay,
+    "restart": running_job.restart,
     "throughput": throughput.throughput,
     "quiet": quiet.false_alarms,
 }

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -10,10 +11,11 @@ from support import resuming_job
 from support.lab import wait_until
 from support.running import FILES, UNTIL_TOLD, Running, keeper, saved
 
-QUICK = ["--node-timeout", "2", "--stop-timeout", "1", "--connect-timeout", "2"]
+QUICK = ["--node-timeout", "2", "--stop-timeout", "1"]
+SOON_DOWN = ["--connect-timeout", "4"]
 PLACE = 'echo "attempt $PREFLIGHT_RESTART_COUNT rank $NODE_RANK of $NNODES"'
 # Every process of the first attempt shares the lock, wherever it runs.
-ALONE = "if [ $PREFLIGHT_RESTART_COUNT = 1 ]; then flock -n -E 9 -w 0 lock true || [ $NODE_RANK != 0 ]; exit; fi"
+ALONE = "if [ $PREFLIGHT_RESTART_COUNT = 1 ]; then [ $NODE_RANK != 0 ] || flock -n lock true; exit; fi"
 STUBBORN = "trap '' TERM; exec 9>>lock; flock -s 9; echo running; sleep 999"
 
 
@@ -23,7 +25,8 @@ def places(job, attempt):
 
 def test_ddp_resumes_on_a_spare_after_its_masters_cable_is_pulled(lab):
     torchrun = [Path(sys.executable).with_name("torchrun"), "--nnodes=2", "--master-addr", "n1", resuming_job.__file__]
-    job = Running(lab.cluster(3).start(), torchrun, "--restarts", "1", *QUICK, *FILES).until("attempt 0 step 3")
+    job = Running(lab.cluster(3).start(), torchrun, "--restarts", "1", *QUICK, *SOON_DOWN, *FILES)
+    job.until("attempt 0 step 3", seconds=150)
     lab.unplug("n1")
     job.until("attempt 1 step", seconds=150)
     (lab.folder / "enough").touch()
@@ -34,16 +37,15 @@ def test_ddp_resumes_on_a_spare_after_its_masters_cable_is_pulled(lab):
 
 
 def test_nodes_that_are_cut_off_together_have_ended_before_the_restart(lab):
-    lab.cluster(4).start()
-    torchrun = ["bash", "-c", f"{PLACE}; {ALONE}; {STUBBORN}"]
-    job = Running(lab, torchrun, "--need", "3", "--restarts", "1", *QUICK).until(": running", 3)
-    others = "ip saddr != { 10.20.0.2, 10.20.0.3, 127.0.0.1 } drop"
+    """The lab's nodes see one another's processes, so these drop the variable by which a neighbour could end them."""
+    script = f"{PLACE}; {ALONE}; exec env -u PREFLIGHT_ATTEMPT_ID bash -c {shlex.quote(STUBBORN)}"
+    job = Running(lab.cluster(5).start(), script, "--need", "3", "--restarts", "1", *QUICK, *SOON_DOWN)
+    job.until(": running", 3)
+    rule = "type filter hook input priority 0; ip saddr != { 10.20.0.2, 10.20.0.3 } drop"
     for node in ("n2", "n3"):
-        lab.firewall(node, others)
-    job.until("Waiting up to")
-    for node in ("n2", "n3"):
-        assert wait_until(lambda node=node: not any("999" in p.cmdline() for p in lab.processes(node)), 60)
-    assert job.status() == 1 and "not started again: it needs 3 nodes, and only 2" in job.output, job.output
+        lab.sh(f"nft 'table inet rack {{ chain in {{ {rule}; }}; }}'", node)
+    assert job.status() == 0, job.output
+    assert places(job, 1) == [("n1", "0"), ("n4", "1"), ("n5", "2")]
 
 
 def test_orphans_of_a_killed_keeper_are_ended_and_a_broken_link_restarts(lab):
@@ -75,12 +77,12 @@ def test_no_restart_where_no_node_is_to_blame_and_json_stands_alone(lab):
 
 def test_the_job_outlives_the_loss_of_all_connections_at_once(lab):
     job = Running(lab.cluster(2).start(), f"{UNTIL_TOLD}; echo finished", "--transport", "openssh").started()
-    lab.sh("nft 'table inet jump { chain o { type filter hook output priority 0; tcp flags syn reject; }; }'")
+    lab.sh("nft 'table inet gone { chain o { type filter hook output priority 0; tcp flags syn drop; }; }'")
     for child in job.preflight.children():
         if child.name() == "ssh":
             child.send_signal(signal.SIGKILL)
     assert not wait_until(lambda: not lab.processes("n1"), 6)
-    lab.sh("nft delete table inet jump")
+    lab.sh("nft delete table inet gone")
     (lab.folder / "go").touch()
     assert job.status() == 0 and job.output.count(": finished") == 2, job.output
     assert not lab.leftovers()

@@ -30,14 +30,25 @@ class Channel:
         os.close(null)
         return channel
 
-    def write(self, data: bytes) -> None:
+    def write(self, *pieces: bytes) -> None:
         with self._writing:
-            view = memoryview(data)
-            while view:
-                view = view[os.write(self.outgoing, view) :]
+            for view in map(memoryview, pieces):
+                while view:
+                    view = view[os.write(self.outgoing, view) :]
 
     def send(self, message: object) -> None:
-        self.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
+        """Send a line. Bytes in the message follow it as they are, and `attached` gives their sizes."""
+        blocks: list[bytes] = []
+
+        def attach(value: object) -> None:
+            if not isinstance(value, bytes):
+                raise TypeError(f"JSON has no {type(value).__name__}")
+            blocks.append(value)
+
+        line = json.dumps(message, separators=(",", ":"), default=attach)
+        if blocks:
+            line = f'{line[:-1]},"attached":{[len(block) for block in blocks]}}}'
+        self.write(line.encode() + b"\n", *blocks)
 
     def give_up(self) -> tuple[int, int]:
         """Return the descriptors, between two messages. Any later write fails."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import fcntl
 import os
 import threading
@@ -64,10 +63,6 @@ class Spool:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not (self.is_empty and self.open_streams), timeout)
             self._changed.wait_for(lambda: sum(map(len, self._kept)) >= most, _GATHERING_SECONDS)
-            stdout, stderr = (kept[:most] for kept in self._kept)
+            stdout, stderr = (bytes(memoryview(kept)[:most]) for kept in self._kept)
             is_last = not self.open_streams and all(len(kept) <= most for kept in self._kept)
-        return {
-            "stdout": base64.b64encode(stdout).decode(),
-            "stderr": base64.b64encode(stderr).decode(),
-            "is_last": is_last,
-        }
+        return {"blocks": [stdout, stderr], "is_last": is_last}

@@ -48,8 +48,8 @@ class Attempt:
 
     async def _on_every_node(
         self, connect: Connect, work: Callable[[Agent], Awaitable[None]], retry_until: Mapping[str, float]
-    ) -> None:
-        """Log in, and do the work. A node in `retry_until` is tried until it succeeds or that time has come."""
+    ) -> list[str]:
+        """Log in, do the work, and return the nodes where that failed. Those in `retry_until` are tried until then."""
 
         async def try_once(host: Host) -> bool:
             """Tell whether it is done."""
@@ -69,19 +69,24 @@ class Attempt:
                 )  # more tries could lock the account
             return bool(is_done)
 
-        async def keep_trying(host: Host) -> None:
-            while not await try_once(host) and (left := retry_until.get(host.name, 0) - time.monotonic()) > 0:
-                is_last = left < _RETRY_SECONDS + self.options.connect_timeout
-                await asyncio.sleep(left if is_last else _RETRY_SECONDS)
-                if is_last:
-                    return
+        async def keep_trying(host: Host) -> bool:
+            while not await try_once(host):
+                left = retry_until.get(host.name, 0) - time.monotonic()
+                if left < _RETRY_SECONDS + self.options.connect_timeout:
+                    await asyncio.sleep(left)
+                    return False
+                await asyncio.sleep(_RETRY_SECONDS)
+            return True
 
-        await asyncio.gather(*map(keep_trying, self.hosts.hosts))
+        results = await asyncio.gather(*map(keep_trying, self.hosts.hosts))
+        return [host.name for host, is_done in zip(self.hosts.hosts, results, strict=True) if not is_done]
 
-    async def end_everywhere(self, connect: Connect, ends_by: Mapping[str, float]) -> None:
-        """Return once none of its processes runs. `ends_by` says when each lost node has ended them by itself."""
-        mark = f"{ATTEMPT_VARIABLE}={self.id}"
-        await self._on_every_node(connect, lambda a: calls.end_attempt(a, self.keeper(a.node), mark), ends_by)
+    async def end_on(self, agent: Agent) -> None:
+        await calls.end_attempt(agent, self.keeper(agent.node), f"{ATTEMPT_VARIABLE}={self.id}")
+
+    async def end_everywhere(self, connect: Connect, ends_by: Mapping[str, float]) -> list[str]:
+        """End its processes, and return the nodes that were not reached. Those have ended them by `ends_by`."""
+        return await self._on_every_node(connect, self.end_on, ends_by)
 
     def end_without_preflight(self) -> None:
         async def dismiss_keepers() -> None:

@@ -146,6 +146,7 @@ class Launch:
         self._log_files = LogFiles(options.log_dir) if options.log_dir else None
         self._earlier_faults: list[EarlierFault] = []
         self._times_started = 0
+        self._unconfirmed: dict[str, Attempt] = {}  # the nodes where preflight could not see an attempt to its end
 
     def _command_on(self, node: str, words: list[str]) -> list[str]:
         template = self._torchrun.local_addr
@@ -254,6 +255,8 @@ class Launch:
             with console.progress() as progress:
                 checks = survey(self._hosts, self._options, connect, progress, stop, tuple(self._earlier_faults))
                 cluster = await stack.enter_async_context(checks)
+                if back := self._unconfirmed.keys() & cluster.agents.keys():
+                    await cluster.ask_each(back, lambda agent: self._unconfirmed.pop(agent.node).end_on(agent))
                 readiness, remarks = ({}, []) if stop.is_set() else await self._prepare(cluster)
             assessment = cluster.assessment
             report = start.without_launch_options(stopwatch.report(assessment))
@@ -295,7 +298,7 @@ class Launch:
         """Say why the job has failed, and wait until none of its processes can write a checkpoint any more."""
         ending = last.ending
         reason = f"{ending.failure.node} {ending.failure.what}" if ending.failure else ending.obstacle
-        remarks = [*ending.remarks, f"The job failed: {reason}. Checking whether to start it again (--restarts)."]
+        remarks = [*ending.remarks, f"The job failed: {reason}.", "Checking whether to start it again (--restarts)."]
         if (seconds := max(last.ends_by.values(), default=0) - time.monotonic()) > 1:
             remarks.append(f"Waiting up to {seconds:.0f} s, until the job has surely ended on {brief(last.ends_by)}.")
         await in_thread(partial(console.update, ending.report, ending.findings, remarks))
@@ -304,8 +307,9 @@ class Launch:
             asyncio.create_task(stop.wait()),
         )
         try:
-            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                task.result()
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if tasks[0].done():
+                self._unconfirmed |= dict.fromkeys(tasks[0].result(), last.attempt)
         finally:
             for task in tasks:
                 task.cancel()

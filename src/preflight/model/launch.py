@@ -45,10 +45,10 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class JobOutput:
-    stdout: bytes
-    stderr: bytes
     is_last: bool
     is_held_open: bool  # COMMAND is over, and a silent process still has its streams
+    stdout: bytes = b""  # these two are attached to the reply
+    stderr: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import json
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, TypeVar, cast
 
 import msgspec
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 _BEAT_EVERY_TICKS = 5
 _MAX_UNASKED_PER_TICK = 50_000  # more heartbeats than pile up while the login node stands still for a day
+_Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_MESSAGE_BYTES)]
 
 
 class _Reply(msgspec.Struct, forbid_unknown_fields=True):
@@ -28,6 +30,7 @@ class _Reply(msgspec.Struct, forbid_unknown_fields=True):
     id: int = 0
     result: msgspec.Raw = msgspec.Raw(b"null")
     error: str | None = None
+    attached: tuple[_Size, _Size] | None = None  # a job's stdout and stderr follow the line, with these sizes
 
 
 @dataclass(slots=True)
@@ -36,6 +39,7 @@ class _Pending:
     reply: asyncio.Future[_Reply | None]
     allowed: float
     waited: int = 0
+    blocks: Sequence[bytes] = ()
 
 
 class CallFailed(Exception):
@@ -71,14 +75,18 @@ class Connection:
         if not self.loss:
             self._last_id += 1
             reply: asyncio.Future[_Reply | None] = asyncio.get_running_loop().create_future()
-            self._pending[self._last_id] = _Pending(call, reply, seconds + 4 * self._patience)
+            pending = self._pending[self._last_id] = _Pending(call, reply, seconds + 4 * self._patience)
             request = {"id": self._last_id, "call": call, "arguments": arguments}
             self.pipe.write(json.dumps(request, default=msgspec.to_builtins).encode() + b"\n")
             if answer := await reply:
                 if answer.error is not None:
                     raise CallFailed(printable(hide(answer.error, self._secrets))[:600])
                 try:
-                    return self._decode(bytes(answer.result), reply_type)
+                    result = self._decode(bytes(answer.result), reply_type)
+                    if isinstance(result, JobOutput):  # it is its owner's to see as it is, and goes into no report
+                        stdout, stderr = pending.blocks
+                        return cast(T, replace(result, stdout=stdout, stderr=stderr))
+                    return result
                 except (ValueError, RecursionError) as error:
                     self.fail(f"its answer to {call} makes no sense: {error}")
         assert self.loss
@@ -87,8 +95,7 @@ class Connection:
     def _decode(self, raw: bytes, reply_type: type[T]) -> T:
         # Without a backslash, ASCII text stands for itself.
         plain = raw.isascii() and b"\\" not in raw and b"\x7f" not in raw
-        # A job's output is its owner's to see as it is, and goes into no report.
-        if reply_type is JobOutput or (plain and not may_hold_secrets(raw, self._secrets)):
+        if plain and not may_hold_secrets(raw, self._secrets):
             return msgspec.json.decode(raw, type=reply_type)
         return msgspec.convert(printable_tree(hide_tree(json.loads(raw), self._secrets)), reply_type)
 
@@ -106,6 +113,12 @@ class Connection:
                 return self.fail(
                     f"it sent something that is no message: {hide(line.decode(errors='replace'), self._secrets)[:80]!r}"
                 )
+            try:
+                blocks = [await self.pipe.reader.readexactly(size) for size in reply.attached or ()]
+            except asyncio.IncompleteReadError:
+                return self._ended(await self.pipe.why_ended())
+            if reply.id in self._pending:
+                self._pending[reply.id].blocks = blocks
             self.silent_ticks, self._heard = 0, True
             self._unasked += reply.id not in self._pending
             if self._unasked > _MAX_UNASKED_PER_TICK:

@@ -29,6 +29,8 @@ _ONLY_OPENSSH = (
     *("knownhostscommand", "revokedhostkeys", "bindaddress", "bindinterface", "setenv"),
 )
 _ONLY_OPENSSH_WHEN_ON = ("hostbasedauthentication", "gssapikeyexchange", "verifyhostkeydns")
+# For a job's output. paramiko's cost is for each packet, and OpenSSH's own limit is 256 KiB.
+_WINDOW_BYTES, _PACKET_BYTES = 8 << 20, 240 << 10
 _ALGORITHMS = {
     "ciphers": "ciphers",
     "macs": "macs",
@@ -106,7 +108,7 @@ class Login:
             transport = self._handshake(known)
             self._check_host_key(transport.get_remote_server_key(), known)
             self._authenticate(transport, identities.keys)
-            channel = transport.open_session(timeout=self._shared.options.start_timeout)
+            channel = transport.open_session(_WINDOW_BYTES, _PACKET_BYTES, timeout=self._shared.options.start_timeout)
             channel.exec_command(command)
         except (OSError, EOFError, paramiko.SSHException) as error:
             raise LoginFailed(self._loss(error)) from None
