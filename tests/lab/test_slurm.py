@@ -133,3 +133,11 @@ def test_the_job_sees_one_step_and_can_save_when_preflight_is_killed(slurm):
     psutil.Process(process.pid).children()[0].kill()
     assert on_all_nodes("saved")
     assert wait_until(lambda: not tasks(slurm), 20), tasks(slurm)
+
+
+def test_named_nodes_of_the_allocation_are_one_step_without_the_spare(slurm):
+    show = ["sh", "-c", 'echo "task $SLURM_PROCID of $SLURM_NTASKS in $SLURM_JOB_NODELIST"']
+    outcome = slurm.run(["salloc", "-N3", *QUICK, "--hosts", "n2,n3,n1", "--need", "2", "--", *show])
+    assert outcome.status == 0, outcome
+    tasks = re.findall(r"^n\d: task .*", outcome.stdout + outcome.stderr, re.MULTILINE)
+    assert sorted(tasks) == ["n2: task 0 of 2 in n[2-3]", "n3: task 1 of 2 in n[2-3]"]

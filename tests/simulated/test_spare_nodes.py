@@ -1,13 +1,17 @@
 """--need chooses the nodes of a job, and --ignore takes every effect from a finding."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
+from preflight.advice.assess import assess
 from preflight.advice.ignoring import require_listed_nodes
+from preflight.advice.restart import calls_for_restart, faults_to_remember, is_final
 from preflight.errors import InputError
 from preflight.hosts import Host, HostList
 from preflight.launch.start import announcement, obstacle
+from preflight.model.launch import JobOutcome, NodeFailure
 from preflight.options import Options
 from preflight.report.build import build_report
 from preflight.report.outcome import good_nodes, nodes_to_drain
@@ -116,3 +120,51 @@ def test_an_ignored_fault_stops_nothing_and_drains_nobody(planter):
         assert (alarms(report), nodes_to_drain(report)) == ([], {}), f"seed {seed}"
         assert obstacle(assessment, report, True, False, False) == "", f"seed {seed}"
         assert set(assessment.job_nodes) >= assessment.view.jobs.keys(), f"seed {seed}"
+
+
+def after_failure(cluster, output="", absence=None):
+    """Assess a job on two nodes that has failed on n2."""
+    started = cluster.assess(need=2, backend="none")
+    outcome = JobOutcome(
+        [NodeFailure("n2", "failed", absence=absence)], "".join(f"n2: {x}\n" for x in output.splitlines())
+    )
+    return started, assess(replace(started.view.observations, job=outcome))
+
+
+@pytest.mark.parametrize(
+    ("output", "absence", "breaks", "restarts"),
+    [
+        ("", "down", False, True),
+        ("RuntimeError: CUDA error: uncorrectable ECC error encountered", None, False, True),
+        ("", None, True, True),
+        ("", "killed", True, True),
+        ("", None, False, False),
+        ("", "killed", False, False),
+        ("", "disconnected", False, False),
+        (
+            'Traceback (most recent call last):\n  File "a.py", line 1\nZeroDivisionError: division by zero',
+            None,
+            True,
+            False,
+        ),
+        (
+            "slurmstepd: error: *** JOB 7 ON n2 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***",
+            None,
+            True,
+            False,
+        ),
+    ],
+)
+def test_only_a_node_or_a_link_calls_for_a_restart(output, absence, breaks, restarts):
+    started, failed = after_failure(closed(4, "n4"), output, absence)
+    again = closed(4, "n4", *["n2"] * breaks).assess(need=2, backend="none")
+    assert (not is_final(failed) and calls_for_restart(started, failed, again)) == restarts
+
+
+@pytest.mark.parametrize(("size", "expected"), [(3, ["n1", "n3"]), (2, ["n1", "n2"])])
+def test_a_node_that_came_back_stays_drained_and_is_used_last(size, expected):
+    started, failed = after_failure(closed(size), absence="down")
+    again = assess(replace(started.view.observations, earlier_attempts=faults_to_remember(failed)))
+    report = build_report(again)
+    assert (again.job_nodes, list(nodes_to_drain(report))) == (expected, ["n2"])
+    assert obstacle(again, report, False, False, False) == ""

@@ -32,7 +32,8 @@ class Channel:
 
     def write(self, *pieces: bytes) -> None:
         with self._writing:
-            for view in map(memoryview, pieces):
+            for piece in pieces:
+                view = memoryview(piece)
                 while view:
                     view = view[os.write(self.outgoing, view) :]
 

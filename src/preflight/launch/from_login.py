@@ -268,7 +268,7 @@ class Launch:
             elif stop.is_set():
                 return Ending(True)
             elif last.ending.failure and not calls_for_restart(last.started, last.failed, assessment):
-                return replace(last.ending, remarks=[_NOBODY_TO_BLAME])
+                return Ending(False, failure=last.ending.failure, remarks=[_NOBODY_TO_BLAME])
             else:
                 news = [f for f in _new_findings(last.ending.report or report, report) if f.severity != "info"]
                 if obstacle:
@@ -297,8 +297,7 @@ class Launch:
     async def _clear_away(self, connect: Connect, console: Console, last: _Failure, stop: asyncio.Event) -> None:
         """Say why the job has failed, and wait until none of its processes can write a checkpoint any more."""
         ending = last.ending
-        reason = f"{ending.failure.node} {ending.failure.what}" if ending.failure else ending.obstacle
-        remarks = [*ending.remarks, f"The job failed: {reason}.", "Checking whether to start it again (--restarts)."]
+        remarks = [*ending.remarks, "Checking whether to start the job again (--restarts)."]
         if (seconds := max(last.ends_by.values(), default=0) - time.monotonic()) > 1:
             remarks.append(f"Waiting up to {seconds:.0f} s, until the job has surely ended on {brief(last.ends_by)}.")
         await in_thread(partial(console.update, ending.report, ending.findings, remarks))

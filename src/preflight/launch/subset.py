@@ -34,7 +34,11 @@ def with_need(options: Options, command: Command, torchrun: Torchrun, available:
     if options.need:
         if options.need > available:
             raise InputError(f"--need is {options.need}, but {source} has only {available}")
-        torchrun.require_count(options.need, "--need")
+        if counts and options.need not in counts:
+            wanted = ":".join(map(str, dict.fromkeys((counts.start, counts.stop - 1))))
+            raise InputError(
+                f"{torchrun.program} is told that the number of nodes is {wanted}, but --need is {options.need}"
+            )
         return options
     can_choose = not command.spreader and not (step and command.value(step, "standalone") is not None)
     if not (counts and can_choose and available >= counts.start):
