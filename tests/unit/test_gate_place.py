@@ -13,6 +13,8 @@ from preflight.gate.launchers import LAUNCHERS
 from preflight.gate.messages import Process
 from preflight.gate.place import find_place, with_master
 from preflight.gate.roster import Node, absent_names
+from preflight.launch.command import Command
+from preflight.launch.subset import with_need
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.options import Options
 
@@ -29,6 +31,7 @@ def locate(variables, command="", rank=None, count=None, **flags):
     environ = dict(word.split("=", 1) for word in shlex.split(variables))
     hostname, torchrun = environ.pop("HOSTNAME", "pod"), Torchrun.read(shlex.split(command), environ)
     place = find_place(environ, hostname, rank, count, torchrun)
+    with_need(Options(), Command.read(shlex.split(command)), torchrun, place.count, place.source)
     options = with_master(torchrun.applied_to(Options(**flags)), environ, hostname, place)
     return place.rank, place.count, options.master_addr, options.port
 

@@ -18,7 +18,8 @@ def _blames_the_cluster(fault: Fault) -> bool:
 def is_final(failed: Assessment) -> bool:
     """Tell whether the failure is the program's or its owner's doing, whatever another check may find."""
     faults = [fault for fault in failed.faults_of_job if fault.severity == "fail"]
-    return all(fault.cause.is_final and fault.confidence != "possible" for fault in faults)
+    is_own_doing = any(fault.cause.is_final and fault.confidence != "possible" for fault in faults)
+    return not faults or (is_own_doing and not any(map(_blames_the_cluster, faults)))
 
 
 def faults_to_remember(failed: Assessment) -> list[EarlierFault]:

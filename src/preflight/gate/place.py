@@ -86,6 +86,8 @@ def find_place(environ: Environ, hostname: str, rank: int | None, count: int | N
         raise InputError(f"{source} gives the job a size of {count}, which is not from 1 to {_MOST_PROCESSES:,}")
     if rank not in range(count):
         raise InputError(f"rank {rank} is out of range: {source} gives the job the ranks 0 to {count - 1}")
+    if source == "srun" and environ.get("SLURM_STEP_NUM_NODES", str(count)) != str(count):
+        torchrun.require_count(count, source)  # further tasks on a node are no spares
     return Place(rank, count, source)
 
 
