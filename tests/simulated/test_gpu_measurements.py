@@ -111,3 +111,39 @@ def test_diagnostics_that_pass_or_do_not_apply_raise_no_finding(cluster):
     report = diagnose(cluster, 23102, *lines)
     assert report.findings == []
     assert "NCCL's own diagnostics passed: p2p" in repr(report.collectives)
+
+
+XID = "[INFO] Xid {} detected at least 1 time on host n2. "
+
+
+@pytest.mark.parametrize(
+    ("line", "action", "drain"),
+    [
+        (XID.format(119) + "The NVIDIA Xid catalog recommends resetting the affected GPU.", "reboot", ["n2"]),
+        (XID.format(31) + "Restart the affected application.", "retry", []),
+        ("[INFO] NVLink: inconsistent link speeds on rank(s) 1 across 2 ranks in comm 0x5f", "reboot", ["n2"]),
+        ("[INFO] XGMI: link-count mismatch across 2 ranks in comm 0x5f, rank(s) 1 differ", "reboot", ["n2"]),
+    ],
+)
+def test_an_xid_or_an_odd_link_is_a_warning(cluster, line, action, drain):
+    (finding,) = diagnose(cluster, 23207, line).findings
+    assert (finding.code, finding.severity, finding.action, finding.drain) == ("gpu.health", "warn", action, drain)
+
+
+def test_the_routine_lines_of_2_32_raise_no_finding(cluster):
+    lines = [
+        XID.format(63) + "No user action or further investigation is required for this Xid.",
+        "[INFO] Xid/SXid: no kernel-log source was available on 1/1 host",
+        "[INFO] rdma_topo check: not usable on 2/2 ranks in comm 0x5f (needs root)",
+        "[INFO] IOMMU mode: unable to identify relevant GPU/NIC pairs on 2/2 ranks in comm 0x5f",
+        "[INFO] ATS state: PCIe capabilities require root access on 2 rank/NIC pair(s) across 2/2 ranks in comm 0x5f",
+        "[INFO] ATS state: lspci unavailable on rank(s) 0-1 in comm 0x5f",
+    ]
+    assert diagnose(cluster, 23207, *lines).findings == []
+
+
+def test_from_2_32_6_corrupt_peer_data_shows_only_in_the_debug_log(cluster):
+    count = "[INFO] p2p: only 1/2 GPU-to-GPU peer accesses passed verification"
+    detail = "\nn2:7:7 [0] NCCL INFO P2P read mismatch srcRank=0 dstRank=1 expected=0x01 got=0x00; look"
+    report = diagnose(cluster, 23207, count, detail)
+    assert (alarms(report), report.recommendation.exclude) == ([("gpu.p2p", "n2")], ["n2"])

@@ -1,10 +1,11 @@
 """Every machine of the catalogue passes when healthy, and each of its broken twins gets the right finding."""
 
 import pytest
+from msgspec.structs import replace
 
 from preflight.report.build import build_report
 from support import ROOT
-from support.catalogue import build_cluster, load_kinds
+from support.catalogue import Log, build_cluster, load_kinds
 from support.simulation import alarms
 from support.simulation.collective import HANG
 
@@ -55,6 +56,20 @@ def test_a_fabric_that_joins_no_nodes_is_put_down_to_vnis_only_on_slingshot(
     assert (report.verdict, alarms(report)) == (verdict, [(code, " ".join(m.name for m in cluster.machines))])
     assert not report.recommendation or report.recommendation.verified_by != "nccl"
     assert ("preflight gate" in report.findings[0].fix) == has_vnis
+
+
+@pytest.mark.parametrize("env", [{}, {"NCCL_CROSS_NIC": "1"}])
+def test_a_storage_fabric_does_not_make_the_compute_fabric_rail_only(env, read_box, tmp_path):
+    report = build_cluster(KINDS["dgx-superpod"], None, read_box, tmp_path).run(env=env)
+    assert (report.findings, report.recommendation.env.get("NCCL_CROSS_NIC")) == ([], env.get("NCCL_CROSS_NIC"))
+
+
+@pytest.mark.parametrize(("used", "verdict"), [(8, "pass"), (9, "fail")])
+def test_a_dead_port_as_fast_as_the_rails_is_excused_only_by_a_log_without_it(used, verdict, read_box, tmp_path):
+    kind = KINDS["roce-front-end"]
+    nics = [kind.nics[0], kind.nics[1] | {"rate": "400 Gb/sec (4X NDR)"}]
+    log = Log("IB", [f"mlx5_{at}" for at in range(9)], used)
+    assert build_cluster(replace(kind, nics=nics, log=log), None, read_box, tmp_path).run().verdict == verdict
 
 
 def test_every_machine_has_a_broken_twin():

@@ -202,3 +202,9 @@ def test_a_lost_card_fails_only_where_the_rails_do_not_reach_each_other(size, en
         ("rdma.path", ["n2"])
     ]
     assert (report.recommendation.env["NCCL_IB_HCA"], report.recommendation.node_env) == ("=mlx5_1", {})
+
+
+def test_the_index_of_a_partition_may_differ(made):
+    simulation = made()
+    simulation["n2"].env = {"NCCL_IB_PKEY": "2"}
+    assert check(simulation).findings == []

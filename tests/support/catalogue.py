@@ -1,9 +1,11 @@
 """The machines of tests/data/machines, as simulated clusters whose hardware the agent's real readers describe.
 
 In an address, {n} stands for the node's number. In a group of NICs, {i} stands for a NIC's place in the group.
+A group's `fabric` says which NICs reach each other: those with the same text, unless that is "none".
 """
 
 from dataclasses import replace
+from ipaddress import ip_interface
 from pathlib import Path
 
 import msgspec
@@ -59,6 +61,7 @@ class Kind(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     broken: list[Twin]
     nodes: int = 3
+    cabled: bool = False  # its NICs are joined by a cable for each subnet, with no switch
     transport: str = "sockets"  # what NCCL should be predicted to choose
     torch: dict = {}  # what differs from a CUDA 12.4 build of torch 2.6.0
     architectures: list[str] = []
@@ -66,7 +69,7 @@ class Kind(msgspec.Struct, forbid_unknown_fields=True):
     env: dict[str, str] = {}
     nccl_conf: str = ""
     box: dict = {}  # fields of hardware.Box
-    nics: list[dict] = []  # groups: their `names`, an optional `group` name, and fields of Card
+    nics: list[dict] = []  # groups: their `names`, an optional `group` name, `fabric` and `on`, and fields of Card
     interfaces: list[dict] = []  # fields of simulation.Port, beside eth0 and those of NICs that have an address
     log: Log | None = None
     options: dict = {}
@@ -81,14 +84,17 @@ def _filled(fields, **numbers):
 
 
 def _nics(kind, changes, number):
+    """Yield each of a node's NICs, with its fabric."""
     known = {name for group in kind.nics for name in (*group["names"], group.get("group"))}
     assert changes.keys() <= known, f"no NIC is called {changes.keys() - known}"
     for group in kind.nics:
         for place, name in enumerate(group["names"]):
             fields = group | changes.get(group.get("group"), {}) | changes.get(name, {})
-            if not fields.get("absent"):
-                own = {key: value for key, value in fields.items() if key not in ("names", "group", "down")}
-                yield Card(name, **_filled(own | (DOWN if fields.get("down") else {}), n=number, i=place))
+            if not fields.get("absent") and f"n{number}" in fields.get("on", [f"n{number}"]):
+                own = {key: value for key, value in fields.items() if key not in ("names", "group", "down", "on")}
+                own = _filled(own | (DOWN if fields.get("down") else {}), n=number, i=place)
+                fabric = own.pop("fabric", "")
+                yield Card(name, **own), fabric
 
 
 def _interfaces(kind, nics, number):
@@ -96,7 +102,12 @@ def _interfaces(kind, nics, number):
         yield Port(**_filled(fields, n=number))
     for nic in nics:
         if nic.address and "ACTIVE" in nic.state:
-            yield Port(nic.netdev, nic.address, switch=nic.netdev, gbps=float(nic.rate.split()[0]))
+            yield Port(
+                nic.netdev,
+                nic.address,
+                switch=str(ip_interface(nic.address).network) if kind.cabled else nic.netdev,
+                gbps=float(nic.rate.split()[0]),
+            )
 
 
 def _log_lines(kind, twin, is_broken):
@@ -110,12 +121,15 @@ def _log_lines(kind, twin, is_broken):
 
 def build_cluster(kind, twin, read_box, folder):
     """Return a cluster of this kind, with the twin's fault if there is one."""
-    cluster = Simulation(machines(kind.nodes))
+    cluster, fabrics = Simulation(machines(kind.nodes)), {}
+    cluster.fabric.path = lambda one, other: None if fabrics[one[:2]] == fabrics[other[:2]] != "none" else "dropped"
     for number, machine in enumerate(cluster.machines, 1):
         is_broken = twin is not None and machine.name in (twin.on or [machine.name])
         fault = twin if is_broken else Twin("", "", "", "")
         box = Box(**(kind.box | fault.box))
-        with_nics = replace(box, cards=list(_nics(kind, fault.nics, number)))
+        cards = list(_nics(kind, fault.nics, number))
+        fabrics |= {(machine.name, card.name): fabric for card, fabric in cards}
+        with_nics = replace(box, cards=[card for card, _ in cards])
         machine.ports += _interfaces(kind, with_nics.cards, number)
         machine.env, machine.nccl_conf = kind.env | fault.env, kind.nccl_conf
         machine.torch = {"version": "2.6.0", "cuda": "12.4"} | kind.torch | (fault.torch or {})

@@ -109,6 +109,11 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
     return mr;
 }
 
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned int access) {
+    if (iova != (uintptr_t)address || (has("relaxed") && access & IBV_ACCESS_RELAXED_ORDERING)) return errno = EINVAL, NULL;
+    return (ibv_reg_mr)(pd, address, length, access);
+}
+
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *own, struct ibv_comp_channel *channel, int vector) {
     struct completions *cq = calloc(1, sizeof *cq + size * sizeof(struct ibv_wc));
     cq->cq.cqe = size;

@@ -10,7 +10,7 @@ import pytest
 from preflight.agent import rdma_probe, verbs
 from support.verbs import build_standin, compile_c
 
-ROUTE = {"pkey_index": 2, "service_level": 5, "traffic_class": 106}
+ROUTE = {"relaxed_ordering": 2, "service_level": 5, "traffic_class": 106}
 MASKS = {
     "INIT_MASK": "STATE PKEY_INDEX PORT ACCESS_FLAGS",
     "RTR_MASK": "STATE AV PATH_MTU DEST_QPN RQ_PSN MAX_DEST_RD_ATOMIC MIN_RNR_TIMER",
@@ -66,7 +66,7 @@ def step(name, deadline=60, **arguments):
 
 
 def open_ports(gid_index=0, bulk=False, deadline=60):
-    ports = [("mlx5_0", 1, gid_index, 1), ("mlx5_1", 1, gid_index, 1)]
+    ports = [("mlx5_0", 1, gid_index, 2, 1), ("mlx5_1", 1, gid_index, 2, 1)]
     return step("open", deadline, ports=ports, route=ROUTE, bulk=bulk)
 
 
@@ -108,7 +108,7 @@ def test_writes_that_fail(monkeypatch, fault, small, full):
 
 
 def test_a_port_that_cannot_be_opened_costs_only_itself():
-    ports = [("rxe0", 1, 0, 2), ("mlx5_0", 2, 0, 1), ("mlx5_1", 1, 0, 3)]
+    ports = [("rxe0", 1, 0, 0, 2), ("mlx5_0", 2, 0, 0, 1), ("mlx5_1", 1, 0, 0, 3)]
     absent, unknown, good = step("open", ports=ports, route=ROUTE, bulk=False)["ports"]
     assert (absent["failed_call"], unknown["failed_call"]) == ("ibv_get_device_list", "ibv_query_port")
     assert len(set(good["addresses"])) == len(set(good["queues"])) == 3
@@ -117,6 +117,13 @@ def test_a_port_that_cannot_be_opened_costs_only_itself():
 def test_registration_that_fails_gives_its_errno(monkeypatch):
     monkeypatch.setenv("STANDIN_FAULT", "register")
     assert open_ports()["ports"][0] == {"failed_call": "ibv_reg_mr", "errno": errno.ENOMEM}
+
+
+def test_a_measurement_asks_for_relaxed_ordering_as_nccl_does(monkeypatch):
+    monkeypatch.setenv("STANDIN_FAULT", "relaxed")
+    assert open_ports(bulk=True)["ports"][0]["failed_call"] == "ibv_reg_mr_iova2"
+    rdma_probe.close()
+    assert "failed_call" not in open_ports()["ports"][0]
 
 
 def test_a_library_that_hangs(monkeypatch):

@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Iterator
 
+_GPU_VENDOR = "0x1002"  # the root ports of AMD's CPUs have another
 _XGMI = 11  # the type of a link between GPUs
 _LEAST_OWN_MIB = 4096  # with less, the GPU is part of a CPU, and works in the host's memory
 
@@ -86,14 +87,23 @@ def describe(root: str = "") -> dict[str, object]:
     }
 
 
+def _slot_end(device: str) -> str:
+    """Return the folder of the device that sits in the slot. A card can have a PCIe switch in front of its GPU."""
+    path = os.path.realpath(device)
+    while (bridge := os.path.dirname(path)) != path and read(f"{bridge}/vendor") == _GPU_VENDOR:
+        path = bridge
+    return path
+
+
 def _state(node: _Node) -> dict[str, object]:
     links = [_properties(f"{node.folder}/io_links/{name}/properties") for name in entries(f"{node.folder}/io_links")]
+    card = _slot_end(node.device)
     state = {
         "used_mib": node.used_mib,
         "utilization": _number(f"{node.device}/gpu_busy_percent"),
         "uncorrected_errors": _properties(f"{node.device}/ras/umc_err_count").get("ue"),
-        "pcie_width": _number(f"{node.device}/current_link_width"),
-        "pcie_max_width": _number(f"{node.device}/max_link_width"),
+        "pcie_width": _number(f"{card}/current_link_width"),
+        "pcie_max_width": _number(f"{card}/max_link_width"),
         # A link to a GPU that a cgroup withholds cannot be read.
         "links": sum(link.get("type") == _XGMI for link in links) if links and all(links) else None,
     }

@@ -15,7 +15,11 @@ def _ports(root: str) -> list[dict[str, object]]:
         return []
     from . import rdma_ports
 
-    return rdma_ports.read_all(root)
+    ports = rdma_ports.read_all(root)
+    if _values_of("NCCL_IB_PKEY_VALUE"):  # each table has over a hundred files
+        for port in ports:
+            port["pkeys"] = rdma_ports.partition_keys(root, port["device"], port["port"])
+    return ports
 
 
 def _values_of(variable: str) -> list[str]:

@@ -86,6 +86,16 @@ def _port(base: str, number: str, subnets: dict[bytes, str]) -> dict[str, object
     return found
 
 
+def partition_keys(root: str, device: object, port: object) -> list[int]:
+    """Return a port's partition table, up to its last filled entry."""
+    folder = f"{root}/sys/class/infiniband/{device}/ports/{port}/pkeys"
+    texts = (read(f"{folder}/{index}") for index in _numbered(folder))
+    keys = [int(text, 16) if re.fullmatch("0x[0-9a-f]{1,4}", text) else 0 for text in texts]
+    while keys and not keys[-1]:
+        keys.pop()
+    return keys
+
+
 def _verbs_ports(root: str) -> list[dict[str, object]]:
     """Describe every verbs port. An entry that is missing or has an unexpected form is reported as empty."""
     verbs = f"{root}/sys/class/infiniband_verbs"

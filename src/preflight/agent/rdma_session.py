@@ -50,7 +50,7 @@ class Session:
         library = verbs.load()
         devices, first = verbs.devices(library), 0
         opened, allowed = [], os.sched_getaffinity(0)
-        for name, number, gid_index, count in ports:
+        for name, number, gid_index, pkey_index, count in ports:
             try:
                 if name not in devices:
                     raise VerbsError("ibv_get_device_list", errno.ENODEV)
@@ -60,9 +60,11 @@ class Session:
                     os.sched_setaffinity(0, cpus_near(name, allowed))
                 # The memory starts with what is sent. Nobody reads bulk data, so all peers write it to one place.
                 inboxes = [_BULK_BYTES] * count if bulk else [_FULL_BYTES * (at + 1) for at in range(count)]
-                port = Port(library, devices[name], number, gid_index, inboxes[-1] + inboxes[0])
+                relaxed = bulk and bool(route.get("relaxed_ordering"))  # it changes only the speed
+                port = Port(library, devices[name], number, gid_index, inboxes[-1] + inboxes[0], relaxed)
                 depth = _LONGEST_CHAIN * _CHAINS_IN_FLIGHT if bulk else 2
-                opened.append(self._add(first, [QueuePair(port, depth, route) for _ in inboxes], inboxes))
+                own = {**route, "pkey_index": pkey_index}
+                opened.append(self._add(first, [QueuePair(port, depth, own) for _ in inboxes], inboxes))
             except VerbsError as error:
                 opened.append({"failed_call": error.call, "errno": error.errno})
             first += count

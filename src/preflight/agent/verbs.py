@@ -15,7 +15,7 @@ from ctypes import c_uint64 as u64
 
 IBV_LINK_LAYER_ETHERNET = 2
 IBV_QPF_GRH_REQUIRED = 1
-IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_WRITE = 1, 2
+IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_RELAXED_ORDERING = 1, 2, 1 << 20
 IBV_QPT_RC = 2
 IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS = 1, 2, 3
 IBV_WR_RDMA_WRITE = 0
@@ -163,6 +163,7 @@ _SIGNATURES: dict[str, tuple[type, ...]] = {
     "ibv_query_gid": (c_int, POINTER(ibv_context), u8, c_int, POINTER(Gid)),
     "ibv_alloc_pd": (c_void_p, POINTER(ibv_context)),
     "ibv_reg_mr": (POINTER(ibv_mr), c_void_p, c_void_p, c_size_t, c_int),
+    "ibv_reg_mr_iova2": (POINTER(ibv_mr), c_void_p, c_void_p, c_size_t, u64, u32),
     "ibv_create_cq": (c_void_p, POINTER(ibv_context), c_int, c_void_p, c_void_p, c_int),
     "ibv_create_qp": (POINTER(ibv_qp), c_void_p, POINTER(ibv_qp_init_attr)),
     "ibv_modify_qp": (c_int, POINTER(ibv_qp), POINTER(ibv_qp_attr), c_int),
@@ -183,8 +184,9 @@ def load() -> ctypes.CDLL:
     """Load libibverbs, and declare its functions."""
     library = _first_library()
     for name, (result, *arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
+        if name != "ibv_reg_mr_iova2" or hasattr(library, name):  # rdma-core has that one from release 28
+            function = getattr(library, name)
+            function.restype, function.argtypes = result, arguments
     return library
 
 

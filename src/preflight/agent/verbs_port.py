@@ -32,7 +32,9 @@ class VerbsError(Exception):
 class Port:
     """A port with registered memory and a completion queue. The kernel frees them when the process ends."""
 
-    def __init__(self, library: ctypes.CDLL, device: int, number: int, gid_index: int, memory_bytes: int) -> None:
+    def __init__(
+        self, library: ctypes.CDLL, device: int, number: int, gid_index: int, memory_bytes: int, relaxed: bool
+    ) -> None:
         self.library, self.number = library, number
         self.context = self.create("ibv_open_device", device)
         self.attributes = verbs.ibv_port_attr()
@@ -48,7 +50,12 @@ class Port:
         self.memory = mmap.mmap(-1, memory_bytes, flags=mmap.MAP_PRIVATE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
         access = verbs.IBV_ACCESS_LOCAL_WRITE | verbs.IBV_ACCESS_REMOTE_WRITE
-        self.region = self.create("ibv_reg_mr", self.domain, self.address, memory_bytes, access).contents
+        memory = (self.domain, self.address, memory_bytes)
+        if relaxed and hasattr(library, "ibv_reg_mr_iova2"):  # only this newer call takes the flag
+            region = self.create("ibv_reg_mr_iova2", *memory, self.address, access | verbs.IBV_ACCESS_RELAXED_ORDERING)
+        else:
+            region = self.create("ibv_reg_mr", *memory, access)
+        self.region = region.contents
         self.completions = self.create("ibv_create_cq", self.context, _COMPLETIONS, None, None, 0)
         self._polled = (verbs.ibv_wc * 16)()
 

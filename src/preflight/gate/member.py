@@ -43,14 +43,18 @@ class Setup:
     token: str
     deadline: float  # for joining, on the monotonic clock
     pod: OwnPod | None = None
+    first_node: str | None = None  # that of rank 0, where torchrun's endpoint may be on another
 
     def within_deadline(self, seconds: float) -> float:
         return min(seconds, max(_SHORTEST_WAIT_SECONDS, self.deadline - time.monotonic()))
 
     def connect(self, port: int, seconds: float) -> tuple[client.SocketChannel, wire.Greeting]:
         """Connect to a port of the master. Raises CannotJoin."""
-        name = self.options.master_addr or "localhost"
-        addresses = client.resolve(name, self.within_deadline(self.options.dns_timeout))
+        name, lookup = self.options.master_addr or "localhost", self.within_deadline(self.options.dns_timeout)
+        addresses = client.resolve(name, lookup)
+        if self.first_node:
+            with suppress(client.CannotJoin):
+                addresses = list(dict.fromkeys([*addresses, *client.resolve(self.first_node, lookup)]))
         return client.connect(name, addresses, port, self.within_deadline(seconds))
 
 

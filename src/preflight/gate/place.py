@@ -101,3 +101,11 @@ def with_master(options: Options, environ: Environ, hostname: str, place: Place)
     if not address and place.count > 1:
         raise InputError("the launcher names no master; give --master-addr with the name or address of rank 0's node")
     return replace(options, master_addr=address, master_port=port)
+
+
+def first_node(environ: Environ, hostname: str, torchrun: Torchrun) -> str | None:
+    """Return the launcher's name for the node of rank 0. Under c10d, torchrun's endpoint may be on any node."""
+    if torchrun.backend != "c10d":
+        return None
+    named = (info.master_addr for info in _with_masters(environ, hostname))
+    return environ.get("PET_MASTER_ADDR") or environ.get("MASTER_ADDR") or next(named, None)

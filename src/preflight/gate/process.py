@@ -21,7 +21,7 @@ from preflight.gate.identity import identity_of
 from preflight.gate.launchers import job_ids
 from preflight.gate.local_agent import FILE_LIMIT
 from preflight.gate.member import Setup
-from preflight.gate.place import find_place, with_master
+from preflight.gate.place import find_place, first_node, with_master
 from preflight.gate.pod import job_names, own_pod
 from preflight.launch import subset
 from preflight.launch.command import Command
@@ -97,6 +97,8 @@ def set_up(
         visible_gpus={name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ},
     )
     setup = Setup(options, process, job, os.environ.get("PREFLIGHT_TOKEN", ""), time.monotonic() + seconds, pod)
+    if place.rank:
+        setup = replace(setup, first_node=first_node(os.environ, hostname, torchrun))
     return with_problem(setup, f"no such command: {command[0]}") if command and not program else setup
 
 

@@ -130,6 +130,7 @@ class Torchrun:
     # torchrun prefers its command line to any variable, so preflight cannot replace what is written there.
     fixed_addr: bool = False
     fixed_port: bool = False
+    lacks_port: bool = False  # its --rdzv-endpoint has none, and only c10d has a default
 
     @classmethod
     def read(cls, command: Sequence[str], environ: Mapping[str, str]) -> Torchrun:
@@ -142,11 +143,12 @@ class Torchrun:
             return cls(in_command=True, nnodes=range(1, 2), nproc_per_node=nproc_per_node)
         given = {name: environ.get("PET_" + name.upper().replace("-", "_"), "") for name in _RENDEZVOUS} | written
         backend = given["rdzv-backend"] or None
-        address, port = None, None
+        address, port, lacks_port = None, None, False
         if backend in (None, "static", "c10d") and given["rdzv-endpoint"]:
             address, port = split_endpoint("torchrun's --rdzv-endpoint", given["rdzv-endpoint"])
             fixed_addr = fixed_port = "rdzv-endpoint" in written
             if port is None:
+                lacks_port = fixed_addr and backend != "c10d"
                 port = 29400 if backend == "c10d" else 29500
         elif backend in (None, "static") or program != "torchrun":
             fixed_addr, fixed_port = "master-addr" in written, "master-port" in written
@@ -169,10 +171,15 @@ class Torchrun:
             is_host=_is_host(given["rdzv-conf"]),
             fixed_addr=fixed_addr,
             fixed_port=fixed_port and port != 0,
+            lacks_port=lacks_port,
         )
 
     def applied_to(self, options: Options) -> Options:
         """Return the options with torchrun's rendezvous. To test any other would be a false pass."""
+        if self.lacks_port and options.rendezvous != "c10d":
+            raise InputError(
+                f"torchrun's --rdzv-endpoint needs a port with the static backend; write {self.master_addr}:29500"
+            )
         for flag, ours, theirs, fixed in (
             ("--master-addr", options.master_addr, self.master_addr, self.fixed_addr),
             ("--master-port", options.master_port, self.master_port, self.fixed_port),

@@ -86,6 +86,7 @@ class RdmaPort:
     model: str = ""  # the PCI device id
     virtual: bool = False  # an SR-IOV virtual function
     manages_nvswitch: bool = False  # its vital product data says so, which only root may read
+    pkeys: list[int] = field(default_factory=list)  # InfiniBand's partition table, where the job names a partition
 
     @property
     def name(self) -> str:

@@ -129,6 +129,7 @@ class RdmaSurvey(Probed):
     broken: dict[str, str] = field(default_factory=dict)  # the nodes whose libibverbs hung or crashed, and how
     trials: list[GidTrial] = field(default_factory=list)
     sampled: bool = False
+    by_subnet: bool = False  # NCCL chooses a port in each peer's subnet, so a rail is a subnet, and may be one cable
     bandwidths: list[Bandwidth] = field(default_factory=list)
 
     def gid(self, end: End, index: int) -> Gid | None:
@@ -151,6 +152,10 @@ class RdmaSurvey(Probed):
             if end.rail not in self.side_rails:
                 needed.setdefault(end.node, []).append(end)
         return needed
+
+    def rails_between(self, node: str, peer: str) -> set[str]:
+        """Return the rails on which both nodes would carry data."""
+        return {end.rail for end in self.needed[node] if peer in self.rails[end.rail]}
 
     @cached_property
     def probed_nodes(self) -> frozenset[str]:

@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from preflight.checks.view import ClusterView
+from preflight.model.gpu_use import installed_count
+from preflight.model.job import Jobs, NodeJob
 from preflight.model.nccl.gid import gid_rule
+from preflight.model.nccl.routing import partition_index, routing_subnet
 from preflight.model.nccl.settings import integer
-from preflight.model.rails import rails_of
-from preflight.model.rdma import RdmaPort
+from preflight.model.rails import Rail, rails_of
+from preflight.model.rdma import ETHERNET, RdmaPort
 from preflight.model.rdma_probes import CROSS_NIC, End, Path, RdmaSurvey
+from preflight.model.topology import components
 
 # Each peer takes a queue pair and 12 KiB of locked memory on every port.
 _LARGEST_FULL_MESH = {"sampled": 5, "auto": 32, "full": 256}
@@ -19,26 +23,55 @@ _NODES_ACROSS_RAILS = 8  # routes between rails are a property of the fabric, so
 _FURTHER_PEERS = 2
 
 
+def _carriers(job: NodeJob) -> set[str]:
+    """Return the ports that NCCL would choose. With one of the fastest for each GPU, it takes no slower one."""
+    ports = job.transport.data_ports
+    best = max(port.gbps for port in ports)
+    fastest = [port for port in ports if port.gbps in (0, best)]
+    return {port.name for port in (fastest if 0 < installed_count(job.info) <= len(fastest) else ports)}
+
+
+def _rails_by_subnet(jobs: Jobs) -> list[Rail]:
+    """Return a rail for each subnet, where NCCL chooses ports that way and the subnets join all nodes."""
+    rails: dict[tuple[str, int], Rail] = {}
+    for node, job in jobs.items():
+        rule, seen = gid_rule(job.env, job.version), Counter[str]()
+        for port in sorted(job.transport.verbs_ports, key=lambda port: port.pci):
+            gid = rule.choose(port).gid if port.link_layer == ETHERNET else None
+            if not (subnet := routing_subnet(gid, job.env, job.version)):
+                return []
+            seen[subnet] += 1
+            rails.setdefault((subnet, seen[subnet]), Rail(port.role, {}, is_usual=True)).ports[node] = port
+    links = [(next(iter(rail.ports)), node) for rail in rails.values() for node in rail.ports]
+    return list(rails.values()) if len(components(list(jobs), links)) == 1 else []
+
+
+def _can_be_probed(job: NodeJob) -> bool:
+    """A port that is outside the job's partition has a finding already."""
+    ports = job.transport.data_ports
+    return job.transport.is_verbs and all(partition_index(port, job.env, job.version) is not None for port in ports)
+
+
 def ports_to_probe(view: ClusterView) -> RdmaSurvey:
     """Return a survey of the ports that the job may use, with no results yet."""
     # A node that no network joins to the others is left out already, and its dead cable needs no second finding.
-    jobs = {node: view.jobs[node] for node in view.chosen or view.jobs if view.jobs[node].transport.is_verbs}
+    jobs = {node: view.jobs[node] for node in view.chosen or view.jobs if _can_be_probed(view.jobs[node])}
     if len(jobs) < 2 or view.observations.options.backend == "gloo":
         return RdmaSurvey()
     rules = {node: gid_rule(job.env, job.version) for node, job in jobs.items()}
-    carriers = {node: {port.name for port in job.transport.data_ports} for node, job in jobs.items()}
+    carriers = {node: _carriers(job) for node, job in jobs.items()}
     ports: dict[End, RdmaPort] = {}
-    names, side_rails = Counter[str](), set()
-    for rail in rails_of({node: job.transport.verbs_ports for node, job in jobs.items()}):
+    names, side_rails, subnets = Counter[str](), set(), _rails_by_subnet(jobs)
+    for rail in subnets or rails_of({node: job.transport.verbs_ports for node, job in jobs.items()}):
         names[rail.name] += 1
         name = rail.name if names[rail.name] == 1 else f"{rail.name} ({names[rail.name]})"
-        if 2 * sum(port.name in carriers[node] for node, port in rail.ports.items()) < len(rail.ports):
+        carrying = sum(port.name in carriers[node] for node, port in rail.ports.items())
+        if 2 * carrying < len(rail.ports) or (subnets and len(rail.ports) == 1):
             side_rails.add(name)
         for node, port in rail.ports.items():
             ports[End(node, port.device, port.port, name, rules[node].choose(port).gid_index)] = port
-    return RdmaSurvey(
-        ports, frozenset(side_rails), sampled=len(jobs) > _LARGEST_FULL_MESH[view.observations.options.mesh]
-    )
+    is_sampled = len(jobs) > _LARGEST_FULL_MESH[view.observations.options.mesh]
+    return RdmaSurvey(ports, frozenset(side_rails), sampled=is_sampled, by_subnet=bool(subnets))
 
 
 def _sampled(ends: list[End], turn: int) -> Iterator[Path]:
@@ -98,6 +131,8 @@ def first_round(view: ClusterView, survey: RdmaSurvey) -> list[Path]:
             paths += map(Path._make, combinations(ends, 2))
         elif name not in survey.side_rails:
             paths += _from_lone_port(survey, ends[0])
+    if survey.by_subnet:  # NCCL then never crosses from one subnet to another
+        return list(dict.fromkeys(paths))
     paths += _in_place_of_missing_ports(survey)
     if any(integer(view.jobs[node].env.get(CROSS_NIC, ""), 2) for node in survey.needed):
         paths += _across(survey)
@@ -118,7 +153,18 @@ def _further_peers(survey: RdmaSurvey) -> Iterator[Path]:
                     yield path
 
 
+def _between_all_rails(survey: RdmaSurvey) -> Iterator[Path]:
+    """Join every two rails once, to show which belong to one fabric."""
+    rails = {name: [end for end in rail.values() if end in survey.working] for name, rail in survey.rails.items()}
+    for ends, others in combinations([ends for name, ends in rails.items() if name not in survey.side_rails], 2):
+        paths = (Path(end, other) for end in ends[:2] for other in others[:2] if end.node != other.node)
+        if (path := next(paths, None)) and len({survey.ports[end].link_layer for end in path}) == 1:
+            yield path
+
+
 def second_round(survey: RdmaSurvey) -> list[Path]:
     """Return the paths that failed, to try each on a new connection, and further peers where those can tell more."""
     again = [path for path in survey.failed if path.rail not in survey.side_rails]
+    if any(not path.rail for path in again):
+        again += (path for path in _between_all_rails(survey) if path not in survey.results)
     return list(dict.fromkeys([*again, *_further_peers(survey)]))

@@ -10,11 +10,12 @@ from functools import cached_property
 
 from preflight.model import calls
 from preflight.model.job import Jobs
+from preflight.model.nccl.routing import partition_index
 from preflight.model.nccl.settings import integer
 from preflight.model.rdma_probes import Bandwidth, End, Path, PathFailure, Results, SetupError, StepAnswer
 from preflight.survey.cluster import Cluster
 
-_ROUTE_VARIABLES = {"pkey_index": "NCCL_IB_PKEY", "service_level": "NCCL_IB_SL", "traffic_class": "NCCL_IB_TC"}
+_ROUTE_VARIABLES = {"service_level": "NCCL_IB_SL", "traffic_class": "NCCL_IB_TC"}
 _NO_ANSWER = (-1, 12)  # no completion in time, and IBV_WC_RETRY_EXC_ERR
 _WRITE_ERRORS = {4: "local protection error", 9: "invalid request", 10: "remote access error", 11: "remote error"}
 
@@ -88,9 +89,14 @@ class ProbeSession:
         """Open the ports, and return what the peer of each connection needs to know."""
         requests: dict[str, dict[str, object]] = {}
         for node, ends in self._sides.items():
-            env = self._jobs[node].env
+            job = self._jobs[node]
+            env, partitions = job.env, {p.name: partition_index(p, job.env, job.version) for p in job.transport.ports}
             route = {key: max(0, integer(env.get(name, ""), 0)) for key, name in _ROUTE_VARIABLES.items()}
-            ports = [(end.device, end.port, end.gid_index, len(sides)) for end, sides in ends.items()]
+            route["relaxed_ordering"] = integer(env.get("NCCL_IB_PCI_RELAXED_ORDERING", ""), 2)
+            ports = [
+                (end.device, end.port, end.gid_index, partitions.get(f"{end.device}:{end.port}") or 0, len(sides))
+                for end, sides in ends.items()
+            ]
             requests[node] = {"ports": ports, "route": route, "bulk": bulk}
             self._numbers.update((side, at) for at, side in enumerate(side for own in ends.values() for side in own))
         addresses: dict[Side, tuple[object, ...]] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _NO_ANSWER = 12
+_FULL_MEMBER = 0x8000
 _STATUSES = {None: (0, 0), "corrupt": (0, 0), "dropped": (_NO_ANSWER, -1), "mtu": (0, _NO_ANSWER)}
 
 
@@ -13,6 +14,7 @@ class Nic(NamedTuple):
     node: str
     device: str
     gid: dict | None  # its entry in use, as the agent reported it; None where the port has no table
+    pkey: int | None = None  # its entry of the partition table, where the agent reported one
 
 
 @dataclass
@@ -47,11 +49,13 @@ class RdmaAnswers:
             for port in self.rdma_describe(0)["ports"]
             if port["link_layer"] == "Ethernet" and port.get("gids")
         }
+        pkeys = {port["device"]: port.get("pkeys") for port in self.rdma_describe(0)["ports"]}
         self.rdma_probe_close()
         opened = []
-        for device, number, index, count in ports:
+        for device, number, index, partition, count in ports:
             table = tables.get((device, number))
-            nic = Nic(node, device, table and next((gid for gid in table if gid["index"] == index), {}))
+            gid = table and next((gid for gid in table if gid["index"] == index), {})
+            nic = Nic(node, device, gid, pkeys[device][partition] if pkeys.get(device) else None)
             self.own_nics += [nic] * count
             if error := fabric.setup_errors.get((node, device)):
                 opened.append({"failed_call": error[0], "errno": error[1]})
@@ -63,6 +67,13 @@ class RdmaAnswers:
     def outcome(self, one, other):
         if one.gid == {} or other.gid == {}:
             return "no-gid"
+        # Two ports talk if they are in one partition, and at least one of them is a full member.
+        if (
+            one.pkey
+            and other.pkey
+            and not one.pkey | other.pkey == one.pkey | _FULL_MEMBER == other.pkey | _FULL_MEMBER
+        ):
+            return "dropped"
         if one.gid and other.gid and (_family(one.gid), one.gid["type"]) != (_family(other.gid), other.gid["type"]):
             return "dropped"
         return self.world.fabric.path(one, other) or self.world.fabric.path(other, one)

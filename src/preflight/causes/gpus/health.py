@@ -75,7 +75,7 @@ NARROW_PCIE = _health(
     drains=True,
 )
 LINKS_DOWN = _health(
-    "Some of a GPU's NVLink or XGMI links are down.",
+    "Some of a GPU's NVLink or XGMI links are down or slow.",
     "reboot",
     Fix("Reboot, and have the board checked if they stay down. Links take some minutes to come up after a boot."),
     job_error=_SLOW_JOB,
@@ -99,6 +99,14 @@ ODD_MODE = _health(
     "configure",
     fix_at=as_root(
         "Unless that is on purpose, change it with nvidia-smi's --ecc-config, --multi-instance-gpu or --compute-mode."
+    ),
+)
+XID_LOGGED = _health(
+    "The driver has logged an Xid or SXid error on {this node|these nodes}.",
+    "retry",
+    Fix(
+        "Look its number up in NVIDIA's Xid catalog. A program's own bug causes some, such as 13, 31 and 43. If it "
+        "comes back under other jobs, have the GPU tested."
     ),
 )
 NCCL_REMARK = Cause(

@@ -13,7 +13,7 @@ _gid = partial(
 _path = partial(Cause, RDMA_PATH, action="network", job_error=NO_ANSWER)
 _CHECK_PATH = (
     "RoCE needs a route, the right VLAN, and UDP port 4791 open in every firewall and switch. On InfiniBand, check "
-    "the switch that each cable goes to, the subnet manager's routes, and the partition (NCCL_IB_PKEY)."
+    "the switch that each cable goes to, the subnet manager's routes, and the job's partition."
 )
 # A cable that carries no RDMA carries no TCP either.
 _dead = partial(_path, fix=Fix(_CHECK_PATH), hides=(connections.UNUSED_NETWORK_BLOCKED,))
@@ -71,6 +71,21 @@ RAILS_SHIFTED = _path(
     fix=Fix(
         "Bring back the card that is down or missing; `ibstat` lists those that are left. Until then, leave the node "
         "out, or name only the rails that every node has in NCCL_IB_HCA."
+    ),
+)
+NOT_IN_PARTITION = _path(
+    "An InfiniBand port is not in the partition that NCCL_IB_PKEY_VALUE names.",
+    fix=Fix(
+        "Correct the key, or have the fabric's admin add the port to that partition. This lists a node's keys.",
+        "grep -v 0x0000 /sys/class/infiniband/*/ports/*/pkeys/*",
+    ),
+    job_error="NCCL_IB_PKEY_VALUE not found in PKey table",
+)
+NO_SHARED_SUBNET = _path(
+    "NCCL chooses RDMA ports by subnet here, and some pairs of nodes have no subnet in common.",
+    fix=Fix(
+        "Give both ends of each cable addresses in one subnet. A ring needs that between neighbours in the host list, "
+        "and other algorithms and all_to_all need it between all nodes."
     ),
 )
 SMALL_MTU_IN_FABRIC = replace(

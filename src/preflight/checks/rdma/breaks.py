@@ -101,7 +101,10 @@ def _rail_breaks(probes: Probes, rail: dict[str, End], passed: list[Path], faile
     for pattern in patterns([node for node in rail if node in nodes], tested, list(cells)):
         paths = list(dict.fromkeys(cells[cell] for cell in pattern.cells))
         ends = [rail[node] for node in pattern.nodes]
-        yield Break(_SHAPES.get(pattern.kind, "port"), ends, paths, _spared(pattern, passed))
+        if probes.survey.by_subnet and len(rail) == 2 < len(probes.survey.needed):  # one cable
+            yield Break("pair", ends, paths, frozenset(pattern.nodes[:1]))
+        else:
+            yield Break(_SHAPES.get(pattern.kind, "port"), ends, paths, _spared(pattern, passed))
 
 
 def _lone_breaks(probes: Probes) -> list[Break]:

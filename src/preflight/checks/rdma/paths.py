@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import combinations
 
 from preflight.causes.rdma import paths as causes
 from preflight.checks.fault import Fault, SettingsFix, removal
@@ -12,6 +13,7 @@ from preflight.checks.rdma.bandwidth import bandwidth_faults
 from preflight.checks.rdma.break_faults import break_fault, cause_of, describe_gid, describe_paths
 from preflight.checks.rdma.breaks import Break, Probes, breaks_of
 from preflight.checks.rdma.setup import setup_faults
+from preflight.checks.rdma.side_rails import with_side_rails
 from preflight.checks.view import ClusterView
 from preflight.model.nccl.gid import GID_INDEX
 from preflight.model.nccl.settings import integer
@@ -77,6 +79,9 @@ def _rails_to_drop(probes: Probes, breaks: list[Break], nodes: Collection[str]) 
     passed = probes.outcome.working
     choices = (damaged, dead) if 2 * len(damaged - dead) <= len(alive) else (dead,)
     for rails in choices:
+        cabled = (pair for rail in rails for pair in combinations(survey.rails[rail], 2) if survey.by_subnet)
+        if any(survey.rails_between(*pair) <= rails for pair in cabled):
+            continue
         if rails and all(any(e in passed and e.rail not in rails for e in survey.needed[node]) for node in nodes):
             return rails
     return set()
@@ -89,7 +94,7 @@ def _uneven_rails(probes: Probes, breaks: list[Break]) -> dict[str, list[Path]]:
     for path in probes.failed:
         for end, other in (path, path[::-1]):
             is_lacking = other.node not in survey.rails[end.rail] and other in probes.outcome.working
-            if is_lacking and bad.isdisjoint(path) and end.rail not in survey.side_rails:
+            if is_lacking and bad.isdisjoint(path) and survey.side_rails.isdisjoint((end.rail, other.rail)):
                 uneven[end.rail].append(path)
     return uneven
 
@@ -112,9 +117,7 @@ def _uneven_fault(probes: Probes, rail: str, paths: list[Path], settings_fix: Se
     )
 
 
-def _hca_fix(view: ClusterView, dropped: set[str], nodes: Collection[str]) -> SettingsFix:
-    survey = view.observations.rdma
-
+def _hca_fix(view: ClusterView, survey: RdmaSurvey, dropped: set[str], nodes: Collection[str]) -> SettingsFix:
     def value(node: str) -> str:
         # A device's bare name would bring in all its ports.
         facts = view.jobs[node].info.rdma
@@ -193,7 +196,7 @@ def _cross_rail_faults(view: ClusterView, probes: Probes, breaks: list[Break], d
 
 
 def _failure_faults(view: ClusterView) -> Iterator[Fault]:
-    survey = view.observations.rdma
+    survey = with_side_rails(view)
     probes = Probes(survey, view.jobs)
     fixes = [(trial, fixed) for trial in survey.trials if (fixed := _fixed_by(trial, probes))]
     if fixes:
@@ -211,17 +214,37 @@ def _failure_faults(view: ClusterView) -> Iterator[Fault]:
     left = survey.rails.keys() - survey.side_rails - dropped
     if 2 * len(left & uneven.keys()) <= len(left):  # otherwise it is better to lose the nodes
         dropped |= uneven.keys()
-    settings_fix = _hca_fix(view, dropped, staying) if dropped else None
+    settings_fix = _hca_fix(view, survey, dropped, staying) if dropped else None
     for rail, paths in uneven.items():
         yield _uneven_fault(probes, rail, paths, settings_fix if rail in dropped else None)
     yield from _break_faults(probes, breaks, stranded, settings_fix, dropped)
     yield from _side_faults(probes, [found for found in everything if found.rail in survey.side_rails])
-    yield from _cross_rail_faults(view, probes, breaks, dropped)
+    yield from _cross_rail_faults(view, probes, breaks, dropped | survey.side_rails)
+
+
+def _unjoined_faults(survey: RdmaSurvey) -> Iterator[Fault]:
+    """Report the nodes with no subnet in common. A ring joins only neighbours, so other pairs are a warning."""
+    nodes = list(survey.needed)
+    if any(len(rail) == len(nodes) for name, rail in survey.rails.items() if name not in survey.side_rails):
+        return
+    for (at, node), (later, peer) in combinations(enumerate(nodes), 2):
+        if not survey.rails_between(node, peer):
+            is_in_ring = later - at in (1, len(nodes) - 1)
+            yield Fault(
+                cause=causes.NO_SHARED_SUBNET,
+                severity="fail" if is_in_ring else "warn",
+                nodes={node: f"shares none with {peer}", peer: f"shares none with {node}"},
+                excludes=is_in_ring,
+                spared=frozenset([node]),
+                predicts="nccl",
+            )
 
 
 def rdma_path_faults(view: ClusterView) -> Iterator[Fault]:
     """Judge the RDMA probes and measurements."""
     if view.observations.rdma.failed:
         yield from _failure_faults(view)
+    if view.observations.rdma.by_subnet:
+        yield from _unjoined_faults(view.observations.rdma)
     yield from setup_faults(view)
     yield from bandwidth_faults(view)
