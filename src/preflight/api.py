@@ -14,8 +14,10 @@ from preflight.hosts import HostList
 from preflight.model.report import Report
 from preflight.options import Options
 from preflight.redaction import redacted
+from preflight.report.repair import with_repairs
 from preflight.survey.cluster import NoProgress, Progress
 from preflight.survey.coordinator import survey
+from preflight.survey.scope import scope_of_sweep
 from preflight.survey.session import Stopwatch
 from preflight.transport.connector import connector
 from preflight.transport.kube import find_hosts
@@ -29,9 +31,12 @@ _INTERNAL = (
 async def check(hosts: HostList, options: Options, progress: Progress, stop: asyncio.Event) -> Report:
     """Log in to the nodes and check them. Setting `stop` ends the run early, with a report of what is known."""
     stopwatch = Stopwatch()
+    if options.sweep:
+        hosts, options = scope_of_sweep(hosts, options)
     async with connector(hosts, options) as connect, survey(hosts, options, connect, progress, stop) as cluster:
         assessment = cluster.assessment
-    return stopwatch.report(assessment)
+    report = stopwatch.report(assessment)
+    return with_repairs(report, assessment) if options.only else report
 
 
 def _with_paths_as_text(value: object) -> Any:

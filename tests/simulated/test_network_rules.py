@@ -142,7 +142,7 @@ def test_a_reader_that_raises_costs_only_its_own_check(call, options):
     assert (alarms(report), report.recommendation.exclude) == ([("check.incomplete", node)], [])
 
 
-@pytest.mark.parametrize("call", ["initfile.inspect", "initfile.plant", "initfile.look", "initfile.remove"])
+@pytest.mark.parametrize("call", ["initfile.inspect", "initfile.plant", "initfile.look", "storage.release"])
 def test_an_init_file_reader_that_raises_blames_no_file_system(call):
     cluster = Simulation(machines(3, raises_at=call))
     report = cluster.run(init_file="/shared/init")

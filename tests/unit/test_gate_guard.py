@@ -15,7 +15,7 @@ from preflight.gate.member import Member, NodeZeroLost, Setup
 from preflight.model.frameworks import FRAMEWORKS
 from preflight.options import Options
 
-OPTIONS = Options(init_file="/shared/init", require_import=["numpy"])
+OPTIONS = Options(init_file="/shared/init", require_import=["numpy"], checkpoint_dir=["/shared"])
 JOB = JobIdentity("ada", 1000, {}, 29500)
 
 
@@ -69,13 +69,17 @@ def test_a_node_refuses_what_could_name_a_file_or_a_command(setting):
         ("host.facts", {"env": [["LD_PRELOAD", "/tmp/a.so"]]}),
         ("collective.run", {"tasks": [{"env": {"NCCL_NET_PLUGIN": "/tmp/a.so"}}]}),
         ("collective.run", {"tasks": [{"unset": ["PATH"]}]}),
-        ("needs.missing", {"paths": [], "modules": ["antigravity"]}),
-        ("needs.missing", {"paths": ["/root"], "modules": []}),
+        ("needs.missing", {"modules": ["antigravity"]}),
+        ("host.facts", {"env": {}, "required": ["/root"]}),
+        ("storage.plant", {"folders": ["/root"], "name": ".preflight-1"}),
+        ("storage.plant", {"folders": ["/shared"], "name": "../.preflight-1"}),
+        ("storage.look", {"folder": "/root", "names": []}),
+        ("storage.look", {"folder": "/shared", "names": ["model.pt"]}),
         ("needs.describe", {"variables": ["PREFLIGHT_TOKEN"]}),
         ("counters.snapshot", {"interfaces": ["../../../root"], "ports": []}),
         ("rdma.describe", {"timeout": 1, "root": "/root"}),
         ("collective.run", {"tasks": [{"env": {"NCCL_COMM_ID": "127.0.0.1:6379"}}]}),
-        ("initfile.remove", {"path": "/shared/init"}),
+        ("initfile.plant", {"path": "/shared/init"}),
         ("initfile.plant", {"path": "/shared/init.preflight-1/../other"}),
     ],
 )
@@ -97,7 +101,7 @@ def test_a_right_guess_at_a_secret_is_refused_like_a_wrong_one():
 
 
 def test_a_required_module_is_imported_in_the_nodes_own_folder():
-    asked = {"paths": [], "modules": ["numpy"], "folder": "/tmp"}
+    asked = {"modules": ["numpy"], "folder": "/tmp"}
     assert guard.checked_arguments("needs.missing", asked, OPTIONS, {}) == asked | {"folder": "."}
 
 

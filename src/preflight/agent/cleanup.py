@@ -8,7 +8,6 @@ import threading
 from contextlib import suppress
 
 process_groups: set[int] = set()
-files: set[str] = set()
 starting_child = threading.Lock()  # held from the start of a child until it is in process_groups
 
 
@@ -18,15 +17,7 @@ def kill_group(leader: int) -> None:
     process_groups.discard(leader)
 
 
-def remove_file(path: str) -> None:
-    with suppress(OSError):
-        os.unlink(path)
-    files.discard(path)
-
-
 def run() -> None:
-    """End the children of the checks, and remove their scratch files."""
+    """End the children of the checks."""
     for leader in list(process_groups):
         kill_group(leader)
-    for path in list(files):
-        remove_file(path)

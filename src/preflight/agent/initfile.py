@@ -1,4 +1,4 @@
-"""Test a file:// rendezvous path with a scratch file beside it. This is the only file that the agent writes."""
+"""Test a file:// rendezvous path with a scratch file beside it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import fcntl
 import os
 import time
 from contextlib import suppress
+from functools import partial
 
-from . import cleanup
-
-_locked: list[int] = []
+from . import deadline, storage
 
 
-def inspect(path: str) -> dict[str, object]:
+def _inspect(path: str) -> dict[str, object]:
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):
         return {"unwritable": f"{folder} does not exist"}
@@ -25,29 +24,36 @@ def inspect(path: str) -> dict[str, object]:
     return {"size": os.path.getsize(path) if target == path else 0}
 
 
-def plant(path: str) -> str:
-    """Create the scratch file and lock it as FileStore does. Return "ok", "unlockable", or a write error."""
+def inspect(path: str, timeout: float) -> object:
+    return deadline.run_each({path: partial(_inspect, path)}, timeout).get(path, {"stalled": True})
+
+
+def _plant(path: str) -> str:
     try:
-        cleanup.files.add(path)
-        _locked.append(os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o644))
+        descriptor = storage.create(path)
     except OSError as error:
         return str(error)
+    deadline.undo.callback(os.close, descriptor)  # NFS would keep an open file under another name
     try:
-        fcntl.flock(_locked[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         return "unlockable"
     return "ok"
 
 
-def look(path: str, timeout: float) -> str:
-    """Look for another node's scratch file and test its lock. Return "ok", "unshared" or "unlockable"."""
-    deadline = time.monotonic() + timeout
+def plant(path: str, timeout: float) -> object:
+    """Create the scratch file and lock it as FileStore does. Return "ok", "unlockable", or a write error."""
+    return storage.keep({path: partial(_plant, path)}, timeout).get(path, storage.NO_ANSWER)
+
+
+def _look(path: str, patience: float) -> str:
+    end = time.monotonic() + patience
     while not os.path.exists(path):
-        if time.monotonic() > deadline:
+        if time.monotonic() > end:
             return "unshared"
         time.sleep(0.1)
         with suppress(OSError):
-            os.listdir(os.path.dirname(path))  # makes an NFS client drop what it has cached
+            storage.refresh(os.path.dirname(path))
     try:
         with open(path, "r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -59,7 +65,6 @@ def look(path: str, timeout: float) -> str:
     return "unlockable"
 
 
-def remove(path: str) -> None:
-    while _locked:
-        os.close(_locked.pop())
-    cleanup.remove_file(path)
+def look(path: str, patience: float, timeout: float) -> object:
+    """Look for another node's scratch file and test its lock. Return "ok", "unshared" or "unlockable"."""
+    return deadline.run_each({path: partial(_look, path, patience)}, patience + timeout).get(path, storage.NO_ANSWER)

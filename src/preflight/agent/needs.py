@@ -1,4 +1,4 @@
-"""What a job needs besides NCCL: paths, modules, and what the frameworks choose their addresses by."""
+"""What a job needs besides NCCL: modules, and what the frameworks choose their addresses by."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import children, netlink
+from . import children, deadline, netlink, storage
 from .files import read
 
 _ROUTE_PREFERRED_SOURCE = 7
 # The frameworks ask for their route to these resolvers. Here only the kernel's table is asked, and nothing is sent.
 _PUBLIC_ADDRESSES = ("8.8.8.8", "2001:4860:4860::8888")
+# Those that gRPC or Python's clients use for a connection without TLS.
+_PROXY_VARIABLES = ("grpc_proxy", "http_proxy", "HTTP_PROXY", "https_proxy", "all_proxy", "ALL_PROXY")
 # In the job's folder, where the node has it, so that the job's own modules are found.
 _IMPORT = """
 import os, sys
@@ -21,14 +23,6 @@ if os.path.isdir(sys.argv[2]):
 __import__(sys.argv[1])
 os._exit(0)
 """
-
-
-def _path_problem(path: str) -> str:
-    try:
-        os.stat(path)
-    except OSError as error:
-        return error.strerror or str(error)
-    return "" if os.access(path, os.R_OK) else "Permission denied"
 
 
 def _import_problem(module: str, folder: str, timeout: float) -> str:
@@ -41,10 +35,10 @@ def _import_problem(module: str, folder: str, timeout: float) -> str:
     return (last_line or f"the import ended with status {status}") if status else ""
 
 
-def missing(paths: list[str], modules: list[str], folder: str, timeout: float) -> dict[str, str]:
-    """Return what is wrong with each path that cannot be read, and each module that cannot be imported."""
-    problems = {path: _path_problem(os.path.expanduser(path)) for path in paths}
-    problems.update({f"import {module}": _import_problem(module, folder, timeout) for module in modules})
+def missing(modules: list[str], folder: str, timeout: float) -> dict[str, str]:
+    """Return what is wrong with each module that cannot be imported."""
+    folder = "" if folder in storage.stalled else folder
+    problems = {f"import {module}": _import_problem(module, folder, timeout) for module in modules}
     return {name: problem for name, problem in problems.items() if problem}
 
 
@@ -76,5 +70,8 @@ def describe(variables: list[str], timeout: float) -> dict[str, object]:
         "default_ipv4": ipv4,
         "default_ipv6": ipv6,
         "first_listed": _first_listed_address(timeout),
-        "accelerate": _accelerate_config(),
+        "accelerate": deadline.run_each({"file": _accelerate_config}, timeout).get("file"),
+        "ray_folder": os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp",
+        "proxies": [name for name in _PROXY_VARIABLES if os.environ.get(name)],  # the values can hold passwords
+        "no_proxy": os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")),
     }

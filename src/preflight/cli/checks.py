@@ -27,6 +27,7 @@ from preflight.cli.flags import (
     GroupedCommand,
     with_flags,
 )
+from preflight.cli.node import check_this_machine, is_in_slurm_hook
 from preflight.cli.output import say
 from preflight.errors import INTERRUPTED, InputError
 from preflight.options import NODE_TIMEOUT_WITH_RESTARTS, Options
@@ -113,7 +114,7 @@ class _Inputs:
             from preflight.advice.ignoring import require_listed_nodes
 
             require_listed_nodes(options.ignore, hosts)
-        files.check([*filter(None, [source]), *exclude, *files_read(options)], options.previous)
+        files.check([*filter(None, [source]), *exclude, *options.only, *files_read(options)], options.previous)
         if options.sweep:
             options = replace(options, previous=_previous_sweep(options, hosts, files))
         if ask_pass:
@@ -150,7 +151,7 @@ def _check_and_show(format_name: str, strict: bool, **flags: Any) -> int:
         reason = settings_obstacle(report, strict, inputs.options.allow_slower, inputs.options.need)
         say(f"A job would not be started: {reason}." if reason else "Enough nodes work together for --need.")
         return int(bool(reason))
-    return INTERRUPTED if report.interrupted else int(fails(report, strict))
+    return INTERRUPTED if report.interrupted else int(fails(report, strict) or bool(report.not_resumed))
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,9 @@ def run(command: Sequence[str], **flags: Any) -> int:
     \b
       preflight run --hosts nodes.txt -- torchrun --nproc-per-node 8 train.py
     """
+    if is_in_slurm_hook() and not (command or any(flags.get(name) for name in ("hosts", "pods", "kube_nodes"))):
+        # The job's other nodes cannot be reached from there, and their faults must not drain this one.
+        return check_this_machine(flags["format_name"], flags["gpus"], files=output.Destinations.take_from(flags))
     return _check_and_launch(command, **flags) if command else _check_and_show(**flags)
 
 

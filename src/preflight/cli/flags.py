@@ -107,6 +107,10 @@ CLUSTER = [
         _flag(
             "--require-path", "A file or folder that the job reads on every node. Repeatable.", "PATH", multiple=True
         ),
+        _flag(
+            "--checkpoint-dir", "A folder that all nodes must write to and share. Repeatable.", "PATH", multiple=True
+        ),
+        _flag("--checkpoint-size", "The room that each such folder must have, such as 40GB.", "SIZE"),
         _flag("--require-import", "A module that the job imports on every node. Repeatable.", "MODULE", multiple=True),
     ),
     *_under(
@@ -160,6 +164,7 @@ CLUSTER = [
         _timeout("agent", "Silence after which a node counts as lost."),
         _timeout("probe", "For each step of a socket probe."),
         _timeout("dns", "For a name look-up on a node."),
+        _timeout("storage", "For a file system to answer."),
         _timeout("gpu", "For nvidia-smi, the CUDA driver and libnccl."),
         _timeout("import", "For importing torch."),
         _timeout("collective", "For one all_reduce attempt."),
@@ -203,6 +208,7 @@ RUNNING_JOB = _under(
 )
 SWEEP = _under(
     "Measuring the links",
+    _flag("--only", "Confirm the repair of these hosts, against a few healthy peers.", "FILE|LIST", multiple=True),
     _flag("--all-pairs", "Measure every pair, and not a few partners for each node.", is_flag=True),
     _flag("--min-bandwidth", "Fail links below this many Gb/s.", "GBPS", type=float),
     _flag(

@@ -18,6 +18,7 @@ _NAMES_A_FILE = re.compile(r"(FILE|FILENAME|PATH|DIR|FOLDER|PREFIX|PLUGIN|LIB|LI
 _NAMES_A_PEER = re.compile(r"CCL_(COMM_ID|RAS_ADDR)$")
 # Numbers, words and lists of them. A slash only comes before a number, as in 10.0.0.0/8.
 _PLAIN_VALUE = re.compile(r"(?![./])([\w ,;:.=^+%@\[\]-]|/(?=\d))*")
+_SCRATCH_NAME = re.compile(r"\.preflight-[\w-]+")
 
 
 class Refused(Exception):
@@ -108,12 +109,22 @@ def checked_arguments(
     if call.startswith("initfile."):
         _check_init_path(call, str(arguments.get("path")), options.init_file)
         return dict(arguments)
+    if call == "host.facts":
+        _check_among(arguments.get("required", []), options.require_path, "in this node's --require-path")
+        return {**arguments, "folder": os.curdir, "script": options.script or ""}
+    if call in ("storage.plant", "storage.look"):
+        folders = arguments.get("folders", []), [arguments["folder"]] if "folder" in arguments else []
+        for asked in folders:
+            _check_among(asked, options.checkpoint_dir, "in this node's --checkpoint-dir")
+        names = arguments.get("names", []), [arguments["name"]] if "name" in arguments else []
+        if not all(isinstance(own, list) and all(_SCRATCH_NAME.fullmatch(str(name)) for name in own) for own in names):
+            raise Refused("node 0 may name only scratch files")
+        return dict(arguments)
     if call == "needs.describe":
         _check_among(arguments.get("variables"), VARIABLES, "a variable of a framework")
     if call == "script.describe":  # each node reads the script of its own COMMAND
         return {**arguments, "path": options.script, "folder": os.curdir}
     if call == "needs.missing":
-        _check_among(arguments.get("paths"), options.require_path, "in this node's --require-path")
         _check_among(arguments.get("modules"), options.require_import, "in this node's --require-import")
         return {**arguments, "folder": os.curdir}  # an import runs code, so node 0 does not choose where it is found
     for text in _texts(dict(arguments)):

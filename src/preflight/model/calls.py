@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
@@ -28,6 +29,7 @@ from preflight.model.rdma import RdmaFacts
 from preflight.model.rdma_probes import StepAnswer
 from preflight.model.rendezvous import Binding, InitPath
 from preflight.model.routes import Routing
+from preflight.model.storage import PathState
 from preflight.model.throughput import Throughput
 from preflight.options import Options
 
@@ -105,6 +107,13 @@ def _bare_call(name: str, reply: type[T], subject: Subject, *, gate: bool) -> Ca
     return _call(name, reply, subject, gate=gate)(lambda _: Request())
 
 
+def working_folder() -> str:
+    """Return the current folder, in which the job starts on each node that has it."""
+    with suppress(OSError):  # it has been removed
+        return os.getcwd()
+    return ""
+
+
 def _driver_request(agent: Callee, **arguments: object) -> Request:
     return Request(2 * agent.options.gpu_timeout, timeout=agent.options.gpu_timeout, **arguments)
 
@@ -116,6 +125,7 @@ _GPUS = Subject("the GPUs", "gpu")
 _RDMA_PATHS = Subject("the RDMA paths", "rdma")
 _MASTER = Subject("the master port", "master")
 _INIT_FILE = Subject("the init file", "master")
+_FOLDERS = Subject("the folders of --checkpoint-dir", "host")
 _COLLECTIVE = Subject("the all_reduce", "all_reduce")
 _JOB = Subject("COMMAND", "host", essential=True)
 _LIVE_JOB = Subject("the job's processes", "host", essential=True)
@@ -131,7 +141,16 @@ ping = _bare_call("main.ping", float, _SOCKETS, gate=True)
 @_call("host.facts", Facts, Subject("the interfaces and settings", "host", essential=True), gate=True)
 def facts(agent: Callee) -> Request:
     """Give the agent the job's variables, and read what is quick to read."""
-    return Request(env=agent.options.job_env)
+    options, timeout = agent.options, agent.options.storage_timeout
+    folder = "" if options.sweep else working_folder()
+    return Request(
+        2 * timeout,
+        env=options.job_env,
+        required=options.require_path,
+        folder=folder,
+        script=options.script or "",
+        timeout=timeout,
+    )
 
 
 @_call("software.describe", Software, Subject("torch and NCCL", "host"), gate=True)
@@ -139,22 +158,45 @@ def software(agent: Callee) -> Request:
     return _driver_request(agent)
 
 
-@_call("needs.missing", dict[str, str], Subject("the required paths and modules", "host"), gate=True)
+@_call("needs.missing", dict[str, str], Subject("the required modules", "host"), gate=True)
 def missing(agent: Callee) -> Request:
-    """Find what is wrong with each of the required paths and modules that the node lacks."""
-    paths, modules, timeout = agent.options.require_path, agent.options.require_import, agent.options.import_timeout
-    return Request(timeout * len(modules), paths=paths, modules=modules, folder=os.getcwd(), timeout=timeout)
+    """Find what is wrong with each of the required modules that the node lacks."""
+    modules, timeout = agent.options.require_import, agent.options.import_timeout
+    return Request(timeout * len(modules), modules=modules, folder=working_folder(), timeout=timeout)
 
 
 @_call("script.describe", Script, Subject("the job's script", "host"), gate=True)
 def script(agent: Callee, folder: str) -> Request:
-    timeout = agent.options.start_timeout
+    timeout = agent.options.storage_timeout
     return Request(timeout, path=agent.options.script, folder=folder, timeout=timeout)
 
 
 @_call("needs.describe", FrameworkFacts, Subject("the frameworks' addresses", "host"), gate=True)
 def framework_facts(agent: Callee) -> Request:
     return Request(agent.options.dns_timeout, variables=VARIABLES, timeout=agent.options.dns_timeout)
+
+
+# Storage
+
+
+def _storage_request(agent: Callee, seconds: float = 0, /, **arguments: object) -> Request:
+    return Request(seconds + agent.options.storage_timeout, timeout=agent.options.storage_timeout, **arguments)
+
+
+@_call("storage.plant", list[PathState], _FOLDERS, gate=True, one_each="folders")
+def plant_in_folders(agent: Callee, name: str) -> Request:
+    """Write a scratch file in each --checkpoint-dir."""
+    return _storage_request(agent, folders=agent.options.checkpoint_dir, name=name)
+
+
+@_call("storage.look", PathState, _FOLDERS, gate=True)
+def look_in_folder(agent: Callee, folder: str, names: list[str]) -> Request:
+    return _storage_request(agent, folder=folder, names=names)
+
+
+@_call("storage.release", _NOTHING, Subject("the removal of its scratch files", "host"), gate=True)
+def remove_scratch_files(agent: Callee) -> Request:
+    return _storage_request(agent)
 
 
 # GPUs
@@ -313,26 +355,21 @@ def keep_connections(agent: Callee, target: Target, count: int) -> Request:
 
 
 @_call("initfile.inspect", InitPath, _INIT_FILE, gate=True)
-def inspect_init_file(_: Callee, path: str) -> Request:
-    return Request(path=path)
+def inspect_init_file(agent: Callee, path: str) -> Request:
+    return _storage_request(agent, path=path)
 
 
 @_call("initfile.plant", str, _INIT_FILE, gate=True)
-def plant_file(_: Callee, path: str) -> Request:
+def plant_file(agent: Callee, path: str) -> Request:
     """Create and lock a scratch file. Gives "ok", "unlockable", or why it cannot be written."""
-    return Request(path=path)
+    return _storage_request(agent, path=path)
 
 
 @_call("initfile.look", str, _INIT_FILE, gate=True)
 def look_for_file(agent: Callee, path: str) -> Request:
     """Look for another node's scratch file. Gives "ok", "unshared", "unlockable", or an error."""
-    timeout = 2 * agent.options.probe_timeout
-    return Request(timeout, path=path, timeout=timeout)
-
-
-@_call("initfile.remove", _NOTHING, _INIT_FILE, gate=True)
-def remove_file(_: Callee, path: str) -> Request:
-    return Request(path=path)
+    patience = 2 * agent.options.probe_timeout
+    return _storage_request(agent, patience, path=path, patience=patience)
 
 
 # Collectives

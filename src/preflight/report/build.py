@@ -155,6 +155,8 @@ def _sweep_notes(observations: Observations) -> Iterator[str]:
 def build_report(assessment: Assessment, started: str = "", seconds: float = 0.0) -> report.Report:
     """Put an assessment into the shape of the report. Nothing is decided here."""
     observations = assessment.view.observations
+    options = observations.options
+    folders = [f"{path} {options.checkpoint_size or ''}".strip() for path in options.checkpoint_dir]
     recommended = recommendation(assessment)
     findings = findings_of(assessment, recommended)
     nodes = node_reports(assessment, findings)
@@ -177,5 +179,5 @@ def build_report(assessment: Assessment, started: str = "", seconds: float = 0.0
         name=observations.options.name or "",
         rdma_pairs=rdma_pairs(assessment.view),
         frameworks=list(observations.options.framework),
-        required=[*observations.options.require_path, *observations.options.require_import],
+        required=[*options.require_path, *options.require_import, *folders],
     )

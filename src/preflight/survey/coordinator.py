@@ -11,7 +11,7 @@ from preflight.hosts import HostList
 from preflight.model.observations import EarlierFault, Observations
 from preflight.model.ranks import backend_of
 from preflight.options import Options
-from preflight.survey import collective, counters, frameworks, gpu_health, rdma, rendezvous, throughput
+from preflight.survey import collective, counters, frameworks, gpu_health, rdma, rendezvous, storage, throughput
 from preflight.survey.cluster import Cluster, Progress
 from preflight.survey.inventory import Inventory
 from preflight.survey.mesh import Mesh
@@ -37,6 +37,9 @@ async def _discover(cluster: Cluster, inventory: Inventory, mesh: Mesh, hosts: H
     with cluster.stage("torch and GPUs"):
         await inventory.await_equipment()
         await frameworks.read_needs(cluster)
+    if cluster.options.checkpoint_dir:
+        with cluster.stage("storage"):
+            await storage.check_folders(cluster)
     with cluster.stage("mesh"):
         await mesh.probe_new_endpoints()
     with cluster.stage("ports"):

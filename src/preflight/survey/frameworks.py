@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
 from dataclasses import replace
 
 from preflight.model import calls
@@ -18,12 +16,10 @@ from preflight.survey.ports import scan_ranges
 
 async def read_needs(cluster: Cluster) -> None:
     options, needs = cluster.options, cluster.observations.needs
-    if options.require_path or options.require_import:
+    if options.require_import:
         needs = replace(needs, missing=await cluster.ask_each(cluster.observations.nodes, calls.missing))
     if options.script:
-        folder = ""
-        with suppress(OSError):  # it has been removed
-            folder = os.getcwd()
+        folder = calls.working_folder()
         scripts = await cluster.ask_each(cluster.observations.nodes, lambda agent: calls.script(agent, folder))
         needs = replace(needs, scripts=scripts)
     if options.framework:

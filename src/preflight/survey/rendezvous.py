@@ -9,6 +9,7 @@ from preflight.model import calls
 from preflight.model.network import Probe, Resolution, Target
 from preflight.model.ports import Capacity
 from preflight.model.rendezvous import Binding, InitFileTrial, InitPath, MasterPlan, MasterTrial
+from preflight.model.storage import NO_ANSWER
 from preflight.plan import master
 from preflight.survey.cluster import Cluster
 from preflight.survey.mesh import inspect_routes, probe_targets
@@ -133,7 +134,7 @@ async def find_working_master(cluster: Cluster) -> None:
 async def check_init_file(cluster: Cluster, path: str) -> None:
     """Test that every node can write the file's folder, sees what another puts there, and honours its lock."""
     paths = await cluster.ask_each(cluster.observations.nodes, lambda agent: calls.inspect_init_file(agent, path))
-    writers = [node for node, found in paths.items() if not found.unwritable]
+    writers = [node for node, found in paths.items() if not found.unwritable and not found.stalled]
     trials = [InitFileTrial(paths)]
     if writers:
         trials = [await _plant(cluster, path, paths, writers[0], writers)]
@@ -152,7 +153,7 @@ async def _plant(
     if planted in ("ok", "unlockable"):
         others = dict.fromkeys(node for node in nodes if node != planter)
         sightings |= await cluster.ask_each(others, lambda agent: calls.look_for_file(agent, scratch))
-    else:
+    elif planted != NO_ANSWER:
         sightings |= {node: "unshared" for node in nodes if node != planter and planted}
-    await cluster.ask(planter, lambda agent: calls.remove_file(agent, scratch))
+    await cluster.ask(planter, calls.remove_scratch_files)
     return InitFileTrial(paths, planter, sightings)

@@ -11,4 +11,7 @@ class FrameworkAnswers:
             "default_ipv6": "",
             "first_listed": own,
             "accelerate": config,
+            "ray_folder": machine.env.get("TMPDIR", "/tmp"),
+            "proxies": [name for name in machine.env if name == "http_proxy"],
+            "no_proxy": machine.env.get("no_proxy", ""),
         }

@@ -84,14 +84,11 @@ class NetworkAnswers:
     def routes_inspect(self, paths):
         return {"firewalls": ["ufw"]}
 
-    def initfile_inspect(self, path):
+    def initfile_inspect(self, path, timeout):
         return {}
 
-    def initfile_plant(self, path):
+    def initfile_plant(self, path, timeout):
         return "ok"
 
-    def initfile_look(self, path, timeout):
+    def initfile_look(self, path, patience, timeout):
         return "ok"
-
-    def initfile_remove(self, path):
-        pass

@@ -38,6 +38,10 @@ class Machine:
     hardware: dict = field(default_factory=dict)  # an answer of the agent's gpus.describe
     limits: dict = field(default_factory=lambda: {"files": 65536, "memlock": None, "ports": [32768, 60999]})
     shm_free: int = 64 << 30
+    paths: list = field(default_factory=list)  # as the agent's storage.survey gives them
+    volume: str = "shared"  # what it has mounted at a --checkpoint-dir
+    folder: dict = field(default_factory=dict)  # overrides of the answer on that
+    clock_ahead: float | None = None
     own_name_is: str | None = None  # what its host name resolves to, if not its first port
     default_source: str | None = None  # the address of its default route, if not its first port
     accelerate: str = ""  # the text of its config file

@@ -23,6 +23,7 @@ from support.simulation.host import HostAnswers
 from support.simulation.network import NetworkAnswers
 from support.simulation.nodes import Machine, Port, machines
 from support.simulation.rdma import Fabric, RdmaAnswers
+from support.simulation.storage import StorageAnswers
 from support.simulation.throughput import ThroughputAnswers
 
 
@@ -56,7 +57,7 @@ class Simulation:
     def assess(self, **options):
         self.by_name = {machine.name: machine for machine in self.machines}
         self.owners = {(port.switch, port.ip): (m, port) for m in reversed(self.machines) for port in m.ports}
-        self.round = {}
+        self.round, self.files = {}, defaultdict(set)
         self.job_env = Options(**options).job_env
         self.groups, self.last_port = defaultdict(list), 40000
         hosts = HostList([Host(machine.name, machine=machine.pod_on) for machine in self.machines], [], None)
@@ -89,7 +90,9 @@ def broken_cluster(size):
     return cluster, [("ssh.unreachable", down), ("link.blocked", blocked), ("ifname.unreachable", bridged)]
 
 
-class _Agent(FrameworkAnswers, HostAnswers, NetworkAnswers, CollectiveAnswers, ThroughputAnswers, RdmaAnswers):
+class _Agent(
+    StorageAnswers, FrameworkAnswers, HostAnswers, NetworkAnswers, CollectiveAnswers, ThroughputAnswers, RdmaAnswers
+):
     """A pipe whose far end answers as an agent on that machine would."""
 
     def __init__(self, simulation, machine):

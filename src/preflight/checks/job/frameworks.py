@@ -9,6 +9,7 @@ from preflight.causes.job import frameworks
 from preflight.causes.network.connections import CLOSED_FRAMEWORK_PORTS
 from preflight.checks.fault import Fault, SettingsFix
 from preflight.checks.job.accelerate import accelerate_faults
+from preflight.checks.job.proxy import proxy_faults
 from preflight.checks.network import firewall
 from preflight.checks.network.advertised import is_address, untested_name, why_unreachable
 from preflight.checks.network.ports import describe_closed
@@ -182,6 +183,7 @@ def framework_faults(view: ClusterView) -> Iterator[Fault]:
             yield from _options_that_must_be_given(view, name)
     if {"vllm", "ray"} <= set(names) and not faults:
         yield from _disagreements(view, settings_fix)
+    yield from proxy_faults(view)
     if "accelerate" in names:
         yield from accelerate_faults(view)
     yield from _closed_ports(view)
