@@ -85,8 +85,7 @@ def test_brief_fits_and_accounts_for_every_name(names, limit):
 @seeded
 @given(name_sets, name_sets)
 def test_exclusion_is_set_difference(names, unwanted):
-    # An exclusion that names no listed host is refused, so one always does.
-    left = load_hosts(["keeper", "spare", *sorted(names)], [fold(unwanted) + ",spare"]).hosts
+    left = load_hosts(["keeper", *sorted(names | unwanted)], [fold(unwanted) + ","]).hosts
     assert [host.name for host in left] == ["keeper", *sorted(names - unwanted)]
 
 

@@ -118,7 +118,9 @@ def _explained_fault(view: ClusterView, suspect: Suspect) -> Fault:
     else:
         parts = ", ".join(_odd_software(view, nodes))
         fault = attempt_fault(_unexplained_cause(view, suspect, bool(parts)), attempt, nodes, where=where, parts=parts)
-        notes = [what] if fault.cause is collective.WRONG_SOMEWHERE else []
+        if fault.cause is collective.WRONG_SOMEWHERE:  # its summary names no operation
+            fault = replace(fault, nodes=dict.fromkeys(nodes, what))
+        notes = []
         if switch:
             notes.append(f"It passes with {switch.name}={switch.value}.")
         if parts and attempt.symptom == "wrong":
