@@ -216,7 +216,7 @@ class Launch:
         peers = await cluster.ask_each(starts, hand_over)
         if peers.keys() != starts.keys():
             return None
-        hosts, screen = {host.name: host for host in attempt.hosts.hosts}, Screen(self._job_stdout)
+        hosts, screen = {host.name: host for host in self._hosts.hosts}, Screen(self._job_stdout)
         links = {}
         for node, own in starts.items():
             link = Link(cluster.agents.pop(node), attempt.keeper(node), partial(connect, hosts[node]))
