@@ -41,7 +41,7 @@ def test_the_simulators_nccl_starts_where_the_real_one_does(lab, nccl):
         starts = not failed_bootstrap([Rank(m, 0, env[m.name], {"backend": "nccl"}) for m in simulated])
         assert (nccl(COMMON).starts(lab, env, seconds=60 if starts else 1).result == "starts") == starts, filters
         seen.append(starts)
-    assert seen == [True, True, False, False, False, False]
+    assert seen == [True, True, False, False, False, True]
 
 
 @pytest.mark.parametrize("version", [OLD, NEWEST])

@@ -31,14 +31,15 @@ class Rank(NamedTuple):
 
 
 def failed_bootstrap(ranks):
-    """Return how NCCL ends on each node when a rank has no interface, or its first one does not reach the others'."""
+    """Return how NCCL ends on each node when a rank has no interface, or cannot reach another's first one."""
     by_node = {rank.machine.name: rank for rank in ranks}
     if ranks[0].task["backend"] != "nccl" or len(by_node) == 1:
         return None
     if lacking := [node for node, rank in by_node.items() if not rank.ports]:
         return dict.fromkeys(lacking, NO_INTERFACE)
-    switches = {rank.ports[0].switch for rank in by_node.values()}
-    return None if len(switches) == 1 and all(switches) else dict.fromkeys(by_node, HANG)
+    needed = {rank.ports[0].switch for rank in by_node.values()}
+    joined = all(needed <= {port.switch for port in rank.machine.ports if port.switch} for rank in by_node.values())
+    return None if joined else dict.fromkeys(by_node, HANG)
 
 
 class CollectiveAnswers:
