@@ -11,7 +11,7 @@ from support.simulation.collective import Rank, failed_bootstrap
 IFNAME = "NCCL_SOCKET_IFNAME"
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("seed", [0, 13, 59])
 @pytest.mark.usefixtures("nccl")
 def test_preflight_fails_where_nccl_does_and_its_advice_works(lab, seed):
     """A sample of the clusters of the `agreement` benchmark, with one for each release."""
