@@ -115,16 +115,25 @@ def test_jax_gets_all_the_gpus_of_its_node_and_no_rank_beside_a_launcher_s():
 
 
 @pytest.mark.parametrize(
-    ("line", "need", "cause"),
+    ("line", "options", "cause"),
     [
-        ("mpirun a {rank}", None, "same on all"),
-        ("srun accelerate launch a.py", None, "leave out srun"),
-        ("srun a", 2, "--need"),
+        ("mpirun a {rank}", {}, "same on all"),
+        ("srun accelerate launch a.py", {}, "leave out srun"),
+        ("srun a", {"need": 2}, "--need"),
+("srun a", {"restarts": 1}, "--restarts"),
     ],
 )
-def test_what_cannot_start_once_is_refused(line, need, cause):
+def test_what_cannot_start_once_is_refused(line, options, cause):
     with pytest.raises(InputError, match=cause):
-        refuse_misfits(read(line), Options(need=need))
+        refuse_misfits(read(line), Options(**options))
+
+
+def test_settings_in_the_command_are_checked_and_replaced_by_the_verified_ones():
+    command = read("env NCCL_DEBUG=INFO mpirun -x NCCL_ALGO=bad -genv GLOO_SOCKET_IFNAME ib9 a.py NCCL_X=1")
+    given = {"NCCL_DEBUG": "INFO", "NCCL_ALGO": "bad", "GLOO_SOCKET_IFNAME": "ib9"}
+    assert command.applied_to(Options()).env == given
+    words = words_on(command, NodePlace(0, 2, "n1", 0), {"NCCL_DEBUG": "INFO", "GLOO_SOCKET_IFNAME": "eth0"}, Options())
+    assert " ".join(words) == "env NCCL_DEBUG=INFO mpirun -x NCCL_ALGO= -genv GLOO_SOCKET_IFNAME eth0 a.py NCCL_X=1"
 
 
 def test_a_launcher_in_shell_text_gets_a_note():

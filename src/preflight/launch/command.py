@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from preflight.options import Options
+from preflight.options import Options, is_setting
 
 PLACEHOLDER = re.compile(r"(?:^|(?<==))\{(rank|nnodes|master_addr|master_port|host)\}\Z")
 
@@ -148,6 +148,19 @@ class Command:
         return bool(step and step.kind != "deepspeed" and is_plain and step.end < len(self.words))
 
     @property
+    def settings(self) -> dict[int, tuple[str, str]]:
+        """The variables of NCCL and Gloo that env or mpirun is given, by the place of the word with the value."""
+        found = {}
+        for step in (step for step in self.steps if step.kind in ("wrapper", "mpirun")):
+            for at in range(step.start, step.end):
+                name, equals, value = self.words[at].partition("=")
+                if is_setting(name) and equals:
+                    found[at] = name, value
+                elif is_setting(name) and self.words[at - 1] in ("-genv", "-env") and at + 1 < len(self.words):
+                    found[at + 1] = name, self.words[at + 1]
+        return found
+
+    @property
     def script(self) -> str | None:
         """The job's script, where its path is known to mean the same to preflight as to the job."""
         step = self.step("script")
@@ -179,6 +192,7 @@ class Command:
         spreader = self.spreader
         return replace(
             options,
+            env={**options.env, **dict(self.settings.values())},
             script=self.script,
             needs_torch=bool(self.step(*_TORCH_LAUNCHERS)) or any(map(_TORCH_IN_TEXT.search, self.words)),
             equal_settings_for=spreader.kind if spreader and not self.takes_own_settings else None,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from preflight.launch.command import PLACEHOLDER, Command, Step
 from preflight.options import Options
+from preflight.redaction import holds_secret
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,12 @@ def _launcher_options(command: Command, step: Step, place: NodePlace, address: s
 
 
 def words_on(command: Command, place: NodePlace, settings: Mapping[str, str], options: Options) -> list[str]:
-    """Return COMMAND with its placeholders filled in, and with the options that its launcher lacks."""
+    """Return COMMAND with its placeholders filled in, its settings as verified, and the options that its launcher lacks."""
     address, port = _master(settings, options)
     values = {"rank": place.rank, "nnodes": place.count, "master_addr": address, "master_port": port}
     words = [PLACEHOLDER.sub(lambda found: str(values.get(found[1], place.host)), word) for word in command.words]
+    for at, (name, value) in command.settings.items():  # they outrank the environment, so they must be the verified ones
+        words[at] = words[at].removesuffix(value) + settings.get(name, value if holds_secret(name, value) else "")
     if step := command.step("accelerate", "deepspeed"):
         wanted = _launcher_options(command, step, place, address, port)
         lacking = [name for name in wanted if command.value(step, name.replace("_", "-")) is None]
