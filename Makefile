@@ -28,7 +28,7 @@ test: lint $(NCCL_VERSIONS:%=.cache/nccl-%) $(REAL_NCCL) .cache/cuda-headers .ca
 	$(BIN)/pytest -n auto --dist worksteal
 
 test-frameworks: .cache/frameworks
-	.ci/install-packages $(LAB_PACKAGES) pdsh
+	.ci/install-packages $(LAB_PACKAGES) mpich munge openmpi-bin pdsh slurm-client slurmctld slurmd
 	$(BIN)/pytest -m frameworks
 
 test-kubernetes: .venv/installed
@@ -80,7 +80,9 @@ bench: .venv/installed $(REAL_NCCL) .cache/guest/initramfs
 	$(BIN)/pip wheel --quiet --disable-pip-version-check --wheel-dir $@ . hatchling
 	touch $@
 
-# DeepSpeed comes without its dependencies, so that it uses the torch of the venv.
+# Those that need torch come without their dependencies, so that they use the torch of the venv.
 .cache/frameworks: | .venv/installed
-	$(BIN)/pip install --quiet --disable-pip-version-check --target $@ ray einops hjson ninja py-cpuinfo pydantic tqdm
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --target $@ deepspeed
+	$(BIN)/pip install --quiet --disable-pip-version-check --target $@ ray einops hjson ninja py-cpuinfo pydantic tqdm \
+		jax lightning-utilities transformers
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --target $@ \
+		accelerate deepspeed lightning torchmetrics

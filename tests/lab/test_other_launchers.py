@@ -118,6 +118,7 @@ def real(lab, source):
     return ["--python", sys.executable, "--env", f"PYTHONPATH={INSTALLED}", "--env", "DS_ACCELERATOR=cpu"]
 
 
+ACCELERATE = [sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch"]
 ACCELERATE_JOB = """
 import accelerate, torch
 own = accelerate.Accelerator()
@@ -129,7 +130,7 @@ print(f"ran {own.process_index} {own.num_processes} {own.reduce(torch.ones(1)).i
 @pytest.mark.parametrize(("options", "size"), [([], 2), (["--multi_gpu", "--num_processes", "4"], 4)])
 def test_accelerate_trains_once_on_all_nodes(lab, options, size):
     flags = real(lab.cluster(2).start(), ACCELERATE_JOB)
-    done = launch(lab, *flags, "--", INSTALLED / "bin/accelerate", "launch", *options, "job.py")
+    done = launch(lab, *flags, "--", *ACCELERATE, *options, "job.py")
     assert (done.status, ran(done)) == (0, [f"{rank} {size} {size}" for rank in range(size)]), done.stderr
 
 
@@ -138,7 +139,7 @@ def test_accelerate_trains_once_under_gate_despite_a_file_for_one_machine(lab):
     flags = real(lab.cluster(2).start(), ACCELERATE_JOB)
     config = {"compute_environment": "LOCAL_MACHINE", "distributed_type": "MULTI_GPU", "num_processes": 2}
     (lab.folder / "one.yaml").write_text(json.dumps(config | {"num_machines": 1, "machine_rank": 0}))
-    command = [INSTALLED / "bin/accelerate", "launch", "--config_file", "one.yaml", "job.py"]
+    command = [*ACCELERATE, "--config_file", "one.yaml", "job.py"]
     outcomes = Gates(lab, *flags, "--", *command).start_all().finish()
     assert ran(*outcomes.values()) == [f"{rank} 4 4" for rank in range(4)], outcomes
 

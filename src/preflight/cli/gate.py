@@ -31,7 +31,7 @@ _DAY_SECONDS = 86_400
 _HEAD_START_SECONDS = 3
 _ONLY_FOR_LOGINS = {
     *("hosts", "exclude", "transport", "user", "identity", "ssh_port", "jump", "ask_pass", "accept_new_host_keys"),
-    *("launcher", "remote_prefix", "fanout"),
+    *("launcher", "remote_prefix", "fanout", "group"),
 }
 # These flags mean something else where there is no login and no host list.
 _OWN_HELP = {
@@ -118,7 +118,7 @@ def _gate(
         from preflight.advice.ignoring import require_listed_nodes
 
         require_listed_nodes(options.ignore, None)
-    os.environ.update(options.env)
+    os.environ.update(Command.read(command).applied_to(options).env)
     refuse_misfits(Command.read(command), options)
     torchrun = Torchrun.read(command, os.environ)
     setup = own.set_up(options, command, torchrun, node_rank, nnodes, join_timeout, job_id)
