@@ -157,7 +157,8 @@ print(f"ran {fabric.global_rank} {fabric.all_reduce(torch.ones(1), reduce_op='su
 
 
 JAX_JOB = """
-import jax
+import jax, os, sys
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(1))  # JAX would wait minutes for its peers
 from jax.experimental.multihost_utils import process_allgather
 jax.distributed.initialize()
 print(f"ran {jax.process_index()} {process_allgather(jax.numpy.ones(1)).sum():g}")
