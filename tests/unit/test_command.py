@@ -120,7 +120,7 @@ def test_jax_gets_all_the_gpus_of_its_node_and_no_rank_beside_a_launcher_s():
         ("mpirun a {rank}", {}, "same on all"),
         ("srun accelerate launch a.py", {}, "leave out srun"),
         ("srun a", {"need": 2}, "--need"),
-("srun a", {"restarts": 1}, "--restarts"),
+        ("srun a", {"restarts": 1}, "--restarts"),
     ],
 )
 def test_what_cannot_start_once_is_refused(line, options, cause):

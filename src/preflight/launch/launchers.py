@@ -61,7 +61,10 @@ def words_on(command: Command, place: NodePlace, settings: Mapping[str, str], op
     address, port = _master(settings, options)
     values = {"rank": place.rank, "nnodes": place.count, "master_addr": address, "master_port": port}
     words = [PLACEHOLDER.sub(lambda found: str(values.get(found[1], place.host)), word) for word in command.words]
-    for at, (name, value) in command.settings.items():  # they outrank the environment, so they must be the verified ones
+    for at, (
+        name,
+        value,
+    ) in command.settings.items():  # they outrank the environment, so they must be the verified ones
         words[at] = words[at].removesuffix(value) + settings.get(name, value if holds_secret(name, value) else "")
     if step := command.step("accelerate", "deepspeed"):
         wanted = _launcher_options(command, step, place, address, port)
