@@ -74,6 +74,7 @@ class Options:
     name: Line | None = None  # of the cluster, for the report
 
     # Getting onto the nodes
+    group: Sequence[Line] = ()  # of an Ansible inventory
     transport: Literal["auto", "paramiko", "openssh"] = "auto"
     launcher: Launcher | None = None
     remote_prefix: Line | None = None

@@ -119,10 +119,11 @@ def real(lab, source):
 
 
 ACCELERATE = [sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch"]
+AS_IF_ON_GPUS = ["--env", "ACCELERATE_USE_CPU=true"]  # the launcher takes its way for GPUs, and the ranks use Gloo
 ACCELERATE_JOB = """
 import accelerate, torch
 own = accelerate.Accelerator()
-print(f"ran {own.process_index} {own.num_processes} {own.reduce(torch.ones(1)).item():g}")
+print(f"ran {own.process_index} {own.num_processes} {own.reduce(torch.ones(1)).item():g}\\n", end="")
 """
 
 
@@ -130,7 +131,7 @@ print(f"ran {own.process_index} {own.num_processes} {own.reduce(torch.ones(1)).i
 @pytest.mark.parametrize(("options", "size"), [([], 2), (["--multi_gpu", "--num_processes", "4"], 4)])
 def test_accelerate_trains_once_on_all_nodes(lab, options, size):
     flags = real(lab.cluster(2).start(), ACCELERATE_JOB)
-    done = launch(lab, *flags, "--", *ACCELERATE, *options, "job.py")
+    done = launch(lab, *flags, *(AS_IF_ON_GPUS if options else ()), "--", *ACCELERATE, *options, "job.py")
     assert (done.status, ran(done)) == (0, [f"{rank} {size} {size}" for rank in range(size)]), done.stderr
 
 
@@ -140,7 +141,7 @@ def test_accelerate_trains_once_under_gate_despite_a_file_for_one_machine(lab):
     config = {"compute_environment": "LOCAL_MACHINE", "distributed_type": "MULTI_GPU", "num_processes": 2}
     (lab.folder / "one.yaml").write_text(json.dumps(config | {"num_machines": 1, "machine_rank": 0}))
     command = [*ACCELERATE, "--config_file", "one.yaml", "job.py"]
-    outcomes = Gates(lab, *flags, "--", *command).start_all().finish()
+    outcomes = Gates(lab, *flags, *AS_IF_ON_GPUS, "--", *command).start_all().finish()
     assert ran(*outcomes.values()) == [f"{rank} 4 4" for rank in range(4)], outcomes
 
 

@@ -100,6 +100,11 @@ def test_accelerate_gets_what_it_lacks_and_keeps_what_it_has(tmp_path):
         assert f"--num_processes {total} " in on_second_node(f"accelerate launch {options} a.py")
 
 
+def test_accelerate_is_told_to_use_the_cpu_only_where_nothing_else_is_there_or_chosen():
+    assert "--cpu" in on_second_node("accelerate launch a.py", gpus=0)
+    assert "--cpu" not in on_second_node("accelerate launch --multi_gpu a.py", gpus=0)
+
+
 def test_the_master_that_accelerate_names_is_the_one_to_check():
     found = Torchrun.read(shlex.split("accelerate launch --main_process_ip n2 --machine_rank 0 a.py"), {})
     assert (found.applied_to(Options()).master_addr, found.fixed_addr) == ("n2", True)

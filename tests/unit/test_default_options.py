@@ -71,8 +71,14 @@ def test_variables_and_exclusions_add_up(main):
     assert inputs.options.env == {"A": "2", "B": "x y", "C": "3", "D": "4"}
 
 
+def test_the_file_can_pick_a_group(main):
+    Path("inventory.ini").write_text("[a]\nn1\n[b]\nn2\n")
+    assert names(main("run", 'hosts = "inventory.ini"\ngroup = "b"')) == ["n2"]
+    assert names(main("run --group a")) == ["n1"]
+
+
 def test_a_format_or_a_group_that_is_meant_for_another_run_is_passed_over(main):
-    assert names(main("env --hosts n1", 'format = "json"\nhosts = "inventory.ini"')) == ["n1"]
+    assert names(main("env --hosts n1", 'format = "json"\ngroup = "gpu"\nhosts = "inventory.ini"')) == ["n1"]
 
 
 @pytest.mark.parametrize(

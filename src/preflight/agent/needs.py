@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import socket
 import sys
 from contextlib import suppress
@@ -63,14 +64,23 @@ def _accelerate_config() -> dict[str, str] | None:
     return {"path": path, "text": read(path)} if os.path.isfile(path) else None
 
 
+def _lacking_tools() -> dict[str, str]:
+    """Look for what torch builds an extension with."""
+    tools = ["ninja", *os.environ.get("CXX", "c++").split()[:1]]
+    beside_python = os.path.dirname(sys.executable)
+    return {tool: shutil.which(tool, path=beside_python) or "" for tool in tools if not shutil.which(tool)}
+
+
 def describe(variables: list[str], timeout: float) -> dict[str, object]:
     ipv4, ipv6 = map(_default_source, _PUBLIC_ADDRESSES)
+    of_files = deadline.run_each({"accelerate": _accelerate_config, "tools": _lacking_tools}, timeout)
     return {
         "env": {name: os.environ[name] for name in variables if os.environ.get(name)},
         "default_ipv4": ipv4,
         "default_ipv6": ipv6,
         "first_listed": _first_listed_address(timeout),
-        "accelerate": deadline.run_each({"file": _accelerate_config}, timeout).get("file"),
+        "accelerate": of_files.get("accelerate"),
+        "lacking_tools": of_files.get("tools") or {},
         "ray_folder": os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp",
         "proxies": [name for name in _PROXY_VARIABLES if os.environ.get(name)],  # the values can hold passwords
         "no_proxy": os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")),

@@ -85,6 +85,12 @@ CLUSTER = [
     ),
     _flag("--exclude", "Hosts to leave out. Repeatable.", "FILE|LIST", multiple=True),
     _flag(
+        "--group",
+        "Of an Ansible inventory. Repeatable. Default: all but login and management hosts.",
+        "NAME",
+        multiple=True,
+    ),
+    _flag(
         "--python",
         "The job's interpreter on the nodes. Default: the active venv or conda environment, else python3.",
         "PATH",
@@ -223,7 +229,7 @@ SWEEP = _under(
 )
 
 _FOR_INSPECT = (
-    *("--hosts", "--exclude", "--python", "--output", "--name"),
+    *("--hosts", "--exclude", "--group", "--python", "--output", "--name"),
     *(f"--{name}-timeout" for name in ("connect", "start", "agent", "probe")),
 )
 INSPECT = [

@@ -58,7 +58,7 @@ def load_hosts(
         cause = "names no hosts" if listing.text.strip() else "is empty"
         raise InputError(f"{listing.label}: {cause}")
 
-    outside = unpicked(wanted, [groups] if isinstance(groups, str) else groups, listing.label, notes)
+    outside = unpicked(wanted, groups, listing.label, notes)
     own = (listing, [*outside, *(entry for entry in entries if entry.excluded)])
     return without_excluded(HostList(hosts, notes, scheduler), exclude, wanted, own)
 

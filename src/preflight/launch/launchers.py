@@ -13,6 +13,8 @@ from preflight.launch.command import PLACEHOLDER, Command, Step
 from preflight.options import Options
 from preflight.redaction import holds_secret
 
+_CHOOSES_DEVICES = re.compile(r"--(cpu|tpu|multi.gpu|use..+|config.file.*|gpu.ids.*)")
+
 
 @dataclass(frozen=True)
 class NodePlace:
@@ -56,8 +58,14 @@ def _launcher_options(command: Command, step: Step, place: NodePlace, address: s
     }
 
 
+def _needs_cpu_switch(command: Command, step: Step, place: NodePlace) -> bool:
+    """Without a GPU, accelerate joins its machines only under --cpu. A choice of the user's may mean other devices."""
+    has_choice = any(map(_CHOOSES_DEVICES.fullmatch, command.options_of(step))) or _processes_in_config(command, step)
+    return step.kind == "accelerate" and place.count > 1 and not place.gpus and not has_choice
+
+
 def words_on(command: Command, place: NodePlace, settings: Mapping[str, str], options: Options) -> list[str]:
-    """Return COMMAND with its placeholders filled in, its settings as verified, and the options that its launcher lacks."""
+    """Return COMMAND with its placeholders filled in, the verified settings, and the options that its launcher lacks."""
     address, port = _master(settings, options)
     values = {"rank": place.rank, "nnodes": place.count, "master_addr": address, "master_port": port}
     words = [PLACEHOLDER.sub(lambda found: str(values.get(found[1], place.host)), word) for word in command.words]
@@ -71,6 +79,7 @@ def words_on(command: Command, place: NodePlace, settings: Mapping[str, str], op
         lacking = [name for name in wanted if command.value(step, name.replace("_", "-")) is None]
         at = step.start + (words[step.start : step.start + 1] == ["launch"])
         words[at:at] = [word for name in lacking for word in (f"--{name}", str(wanted[name]))]
+        words[at:at] = ["--cpu"] * _needs_cpu_switch(command, step, place)
     return words
 
 

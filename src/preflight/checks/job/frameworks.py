@@ -80,12 +80,11 @@ def _jax_faults(view: ClusterView) -> Iterator[Fault]:
 
 def _lacking_build_tools(observations: Observations) -> Iterator[Fault]:
     """Warn only, since a job may use no operator, or built ones. A COMMAND gets its Python's folder on the PATH."""
-    has_command = observations.options.needs_torch is not None
     for node, facts in observations.needs.facts.items():
         details = [
             f"{tool} is not on the PATH" + f", though there is {path}" * bool(path)
             for tool, path in facts.lacking_tools.items()
-            if not (path and has_command)
+            if not (path and observations.options.starts_job)
         ]
         if details and node in observations.nodes:
             yield Fault(cause=frameworks.NO_BUILD_TOOL, severity="warn", nodes={node: "; ".join(details)})

@@ -26,7 +26,7 @@ def find_hosts(
 ) -> HostList:
     """Return the pods or Kubernetes nodes that the options select, or else the host list. Raises InputError."""
     if not options.uses_kubectl:
-        return load_hosts(source, exclude)
+        return load_hosts(source, exclude, groups=options.group, has_python=bool(options.python))
     if source is not None:
         raise InputError(f"--hosts and {'--pods' if options.pods else '--kube-nodes'} both name the hosts; give one")
     return without_excluded(_pods(options) if options.pods else _nodes(options), exclude)
