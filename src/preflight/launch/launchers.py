@@ -65,7 +65,7 @@ def _needs_cpu_switch(command: Command, step: Step, place: NodePlace) -> bool:
 
 
 def words_on(command: Command, place: NodePlace, settings: Mapping[str, str], options: Options) -> list[str]:
-    """Return COMMAND with its placeholders filled in, the verified settings, and the options that its launcher lacks."""
+    """Return COMMAND with its placeholders filled in, the verified settings, and the options its launcher lacks."""
     address, port = _master(settings, options)
     values = {"rank": place.rank, "nnodes": place.count, "master_addr": address, "master_port": port}
     words = [PLACEHOLDER.sub(lambda found: str(values.get(found[1], place.host)), word) for word in command.words]
