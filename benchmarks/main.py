@@ -11,6 +11,7 @@ import clusters
 import explain_log
 import gates
 import history
+import inspection
 import quiet
 import rdma
 import real_nccl
@@ -31,6 +32,8 @@ ON_A_LAB = {
     "restart": running_job.restart,
     "throughput": throughput.throughput,
     "quiet": quiet.false_alarms,
+    "inspect": inspection.speed,
+    "inspect-quiet": inspection.false_alarms,
 }
 BENCHMARKS = {
     "help": clusters.help_text,

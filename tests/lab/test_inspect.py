@@ -22,7 +22,7 @@ time.sleep(3600)
 
 
 def inspect(lab, *arguments, hosts=True):
-    listed = ["--hosts", ",".join(lab.nodes)] if hosts else []
+    listed = ["--hosts", ",".join(lab.nodes) + ","] if hosts else []
     return lab.run([*PREFLIGHT, "inspect", *listed, "--seconds", "0.5", "--format", "json", *arguments])
 
 

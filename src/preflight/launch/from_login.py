@@ -227,7 +227,7 @@ class Launch:
         job = Job(links, peers, self._options, max(1, counts.start) if counts else len(links), screen)
         watcher = Watcher(attempt)
         self._times_started += 1
-        in_use = HostList([hosts[node] for node in job_nodes])
+        in_use = HostList([host for host in self._hosts.hosts if host.name in job_nodes])
         mark = ATTEMPT_VARIABLE, attempt.id
         inspection = asyncio.create_task(inspect_when_silent(screen, in_use, self._options, connect, mark))
         try:
