@@ -17,7 +17,7 @@ def pasted(log, key):
 
 
 def test_the_example_job_trains(kube):
-    kube.build_example("registry.example.com/train:1.0")
+    kube.build_example("registry.example.com/train:1.0", "--target=sweep")  # which builds on the default
     kube.kubectl("create", "secret", "generic", "preflight", "--from-literal=token=0123456789abcdef")
     kube.kubectl("apply", "-f", str(ROOT / "examples/indexed-job.yaml"))
     assert kube.ended() == ["Succeeded"] * 3

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from support import ROOT, kube_lab
-from support.kube_jobs import NO_PYTHON, TORCHRUN, TRAIN, alarms, until
+from support.kube_jobs import BIN, NO_PYTHON, TORCHRUN, TRAIN, alarms, until
 
 PODS = ("--pods", "job-name=train")
 SWEEP = ("sweep", "--kube-nodes=all", "--backend=none", "--transfer-seconds=0.3")
@@ -124,7 +124,7 @@ def test_the_pods_of_a_sweep_that_lost_its_machine_end_and_the_next_sweep_remove
 
 
 def test_the_nightly_cronjob_sweeps_with_the_shipped_rights(kube):
-    kube.build_example(SWEEP_IMAGE, "--target=sweep")
+    kube.image(SWEEP_IMAGE, {}, f"{BIN}:{kube_lab.ENV['PATH']}")
     (folder := kube_lab.ROOT / "reports").mkdir()
     folder.chmod(0o777)
     volume = {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(folder)}}

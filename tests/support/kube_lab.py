@@ -224,7 +224,8 @@ class Cluster:
         layer = blob("layer.v1.tar", _tar({**links, **users, "tmp": None, **files}))
         architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
         run, rootfs = {"Env": [f"PATH={path}"], "Cmd": command}, {"type": "layers", "diff_ids": [layer["digest"]]}
-        config = blob("config.v1+json", {"os": "linux", "architecture": architecture, "config": run, "rootfs": rootfs})
+        about = {"os": "linux", "architecture": architecture, "history": [{"created_by": "the lab"}]}
+        config = blob("config.v1+json", {**about, "config": run, "rootfs": rootfs})
         manifest = blob("manifest.v1+json", {"schemaVersion": 2, "config": config, "layers": [layer]})
         manifest["annotations"] = {"io.containerd.image.name": reference}
         index = {"schemaVersion": 2, "manifests": [manifest]}

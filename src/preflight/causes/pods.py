@@ -1,6 +1,6 @@
 """Pods that `--pods` or `--kube-nodes` could not get into."""
 
-from preflight.causes.access import NODE_MISSING, SSH_AUTH, SSH_UNREACHABLE
+from preflight.causes.access import AGENT_LOST, NODE_MISSING, SSH_AUTH, SSH_UNREACHABLE
 from preflight.causes.cause import Cause, Fix
 
 POD_PENDING = Cause(
@@ -35,6 +35,14 @@ MACHINE_NOT_READY = Cause(
         "  kubectl describe node {login}"
     ),
     drains=True,
+)
+POD_GONE = Cause(
+    AGENT_LOST,
+    "{This pod|These pods} went away while the job ran.",
+    "retry",
+    Fix(
+        "`kubectl get events` shows a pod that was deleted or evicted, and `kubectl get nodes` a machine that is down."
+    ),
 )
 EXEC_REFUSED = Cause(
     SSH_AUTH,

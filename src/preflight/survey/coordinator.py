@@ -115,8 +115,7 @@ async def survey(
     if earlier and options.only:  # the counters since then hold the fault itself, and the flaps of its repair
         earlier = replace(earlier, boot_ids={}, counts={})
     names = [host.name for host in hosts.hosts]
-    pods = {host.name: host.machine for host in hosts.hosts if host.machine is not None}
-    cluster = Cluster(Observations(options, names, pods, notes=hosts.notes, earlier_sweep=earlier), progress)
+    cluster = Cluster(Observations(options, names, hosts.pods, notes=hosts.notes, earlier_sweep=earlier), progress)
     cluster.record(earlier_attempts=earlier_attempts)
     inventory = Inventory(cluster)
     work, stopping = asyncio.create_task(_stages(cluster, inventory, hosts, connect)), asyncio.create_task(stop.wait())

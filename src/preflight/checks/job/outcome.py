@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from preflight.causes import access, host, logs
+from preflight.causes import Cause, access, host, logs, pods
 from preflight.checks.fault import Fault
 from preflight.checks.refutation import is_refuted
 from preflight.model.job import Jobs
-from preflight.model.launch import JobOutcome
+from preflight.model.launch import JobOutcome, NodeFailure
 from preflight.model.observations import EarlierFault
 
 _ABSENCES = {"down": access.DOWN_IN_JOB, "killed": access.KILLED_IN_JOB, "disconnected": access.DISCONNECTED_FROM_JOB}
@@ -51,11 +51,17 @@ def _from_log(fault: Fault, first_failed: str) -> Fault:
     )
 
 
+def _absence_cause(failure: NodeFailure, jobs: Jobs) -> Cause:
+    """A pod that is deleted or evicted falls silent too, and its machine is well."""
+    in_pod = failure.node in jobs and jobs[failure.node].info.facts.place == "pod"
+    return pods.POD_GONE if in_pod and failure.absence == "down" else _ABSENCES[failure.absence or ""]
+
+
 def outcome_faults(outcome: JobOutcome, jobs: Jobs) -> list[Fault]:
     """Return the nodes that went missing or, if there are none, what the output shows."""
     absences = [
         Fault(
-            cause=_ABSENCES[failure.absence],
+            cause=_absence_cause(failure, jobs),
             nodes={failure.node: failure.what},
             excludes=failure.absence != "disconnected",
         )
