@@ -17,6 +17,8 @@ _MOST_BYTES = 1 << 20
 class EnvFile:
     path: str = ""
     variables: dict[str, str] = field(default_factory=dict, repr=False)
+    # Values with a $, which only a node can fill in. They are not among the variables.
+    templates: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def is_forwarded(name: str) -> bool:
@@ -34,8 +36,8 @@ def _assignments(path: str) -> Iterator[tuple[str, str]]:
         name, equals, value = map(str.strip, line.partition("="))
         if not equals or not name.isidentifier() or "\0" in value:
             raise InputError(f"{one_line(path)}, line {number}: DeepSpeed takes only NAME=value, on every line")
-        # A shell on each node reads the value, and so takes its quotes away.
-        yield name, value[1:-1] if len(value) > 1 and value[0] == value[-1] in "'\"" else value
+        # The launcher puts double quotes round the value, and a shell on each node reads that. So single ones stay.
+        yield name, value.replace('"', "")
 
 
 def read_env_file(environ: Mapping[str, str]) -> EnvFile:
@@ -43,4 +45,7 @@ def read_env_file(environ: Mapping[str, str]) -> EnvFile:
     name = environ.get("DS_ENV_FILE", ".deepspeed_env")
     candidates = (os.path.join(folder, name) for folder in (os.path.expanduser("~"), os.getcwd()))
     paths = [path for path in candidates if os.path.isfile(path)]
-    return EnvFile(paths[-1], dict(item for path in paths for item in _assignments(path))) if paths else EnvFile()
+    values = dict(item for path in paths for item in _assignments(path))
+    templates = {name: value for name, value in values.items() if "$" in value}
+    plain = {name: value for name, value in values.items() if name not in templates}
+    return EnvFile(paths[-1], plain, templates) if paths else EnvFile()

@@ -57,8 +57,9 @@ def test_with_no_default_route_only_vllm_has_no_address():
     assert alarms(cluster.run(framework=["sglang", "ray"])) == []
 
 
-def test_vllm_and_ray_must_agree():
+def test_vllm_and_ray_on_different_addresses_that_both_work_is_a_warning():
     report = with_side_network("wan").run(framework=["vllm", "ray"])
+    assert report.verdict == "warn"
     assert [code for code, _ in alarms(report)] == ["framework.address"]
     assert given(report, "VLLM_HOST_IP") == given(report, "RAY_NODE_IP")
 

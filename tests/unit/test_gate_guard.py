@@ -70,6 +70,7 @@ def test_a_node_refuses_what_could_name_a_file_or_a_command(setting):
         ("collective.run", {"tasks": [{"env": {"NCCL_NET_PLUGIN": "/tmp/a.so"}}]}),
         ("collective.run", {"tasks": [{"unset": ["PATH"]}]}),
         ("needs.missing", {"modules": ["antigravity"]}),
+        ("host.facts", {"env": {}, "templates": [["NCCL_X", "$HOME"]]}),
         ("host.facts", {"env": {}, "required": ["/root"]}),
         ("storage.plant", {"folders": ["/root"], "name": ".preflight-1"}),
         ("storage.plant", {"folders": ["/shared"], "name": "../.preflight-1"}),

@@ -1,7 +1,11 @@
 """Where Slurm, torchrun and DeepSpeed do not do what their variables and options suggest."""
 
+import os
+
 import pytest
 
+from preflight.agent import host
+from preflight.deepspeed import read_env_file
 from preflight.errors import InputError
 from preflight.gate.place import find_place
 from preflight.launch.torchrun import Torchrun
@@ -33,3 +37,11 @@ def test_torchruns_node_rank_counts_only_with_the_static_backend(backend, rank):
 def test_the_shells_of_sbatch_and_salloc_are_no_tasks(shell):
     with pytest.raises(InputError, match="srun preflight gate"):
         find_place(TASK | shell, "gpu1", None, None, torchrun(""))
+
+
+def test_deepspeeds_file_keeps_single_quotes_and_is_expanded_on_the_node(tmp_path, monkeypatch):
+    (tmp_path / "env").write_text("A='eth0'\nB=\"eth0\"\nNCCL_X=/opt/x:$OWN:${UNSET}\n")
+    file = read_env_file({"DS_ENV_FILE": str(tmp_path / "env")})
+    assert file.variables == {"A": "'eth0'", "B": "eth0"}
+    monkeypatch.setattr(os, "environ", {"OWN": "/lib"})
+    assert host.facts({}, templates=list(file.templates.items()))["env"] == {"NCCL_X": "/opt/x:/lib:"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
 import resource
 import sys
 import time
@@ -138,11 +139,23 @@ def _machine() -> str:
     return LOGIN_ENVIRONMENT.get("NODE_NAME" if _place() == "pod" else "SLURMD_NODENAME", "")
 
 
+def _expanded(template: str) -> str:
+    """Fill in $NAME and ${NAME} as a shell does. No command is run."""
+    return re.sub(r"\$(?:([A-Za-z_]\w*)|\{(\w+)\})", lambda name: os.environ.get(name[1] or name[2], ""), template)
+
+
 def facts(
-    env: dict[str, str], required: Sequence[str] = (), folder: str = "", script: str = "", timeout: float = 20
+    env: dict[str, str],
+    required: Sequence[str] = (),
+    folder: str = "",
+    script: str = "",
+    timeout: float = 20,
+    templates: Sequence[Sequence[str]] = (),
 ) -> dict[str, object]:
     """Take on the job's variables, which all later requests then see, and describe the node."""
     os.environ.update(env)
+    for name, template in templates:
+        os.environ[name] = _expanded(template)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (INHERITED_FILE_LIMIT[1], INHERITED_FILE_LIMIT[1]))
     readers = Readers()

@@ -110,6 +110,8 @@ def checked_arguments(
         _check_init_path(call, str(arguments.get("path")), options.init_file)
         return dict(arguments)
     if call == "host.facts":
+        if "templates" in arguments:  # they could set any variable, and read any back
+            raise Refused("node 0 may not expand this node's variables")
         _check_among(arguments.get("required", []), options.require_path, "in this node's --require-path")
         return {**arguments, "folder": os.curdir, "script": options.script or ""}
     if call in ("storage.plant", "storage.look"):

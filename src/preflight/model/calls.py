@@ -143,8 +143,10 @@ def facts(agent: Callee) -> Request:
     """Give the agent the job's variables, and read what is quick to read."""
     options, timeout = agent.options, agent.options.storage_timeout
     folder = "" if options.sweep else working_folder()
+    templates = [item for item in options.deepspeed_env.templates.items() if item[0] not in options.env]
     return Request(
         2 * timeout,
+        **({"templates": templates} if templates else {}),
         env=options.job_env,
         required=options.require_path,
         folder=folder,

@@ -89,7 +89,7 @@ def jobs_of(observations: Observations) -> Jobs:
     options = observations.options
     sources = {
         **dict.fromkeys(options.forwarded, settings.SHELL),
-        **dict.fromkeys(options.deepspeed_env.variables, options.deepspeed_env.path),
+        **dict.fromkeys(options.deepspeed_env.variables | options.deepspeed_env.templates, options.deepspeed_env.path),
         **dict.fromkeys(options.env, settings.ENV_FLAG),
     }
     return {name: _node_job(info, observations, sources) for name, info in observations.nodes.items()}

@@ -99,7 +99,7 @@ def _options_that_must_be_given(view: ClusterView, name: str) -> Iterator[Fault]
 
 
 def _disagreements(view: ClusterView, settings_fix: SettingsFix) -> Iterator[Fault]:
-    """vLLM asks Ray for its nodes by address, so the two must have chosen the same ones."""
+    """Older releases of vLLM ask Ray for their nodes by address, and need the two to have chosen the same ones."""
     of_ray = _advertised(view, "ray")
     differing = {
         node: f"vLLM takes {own.address}, and Ray {of_ray[node].address}"
@@ -109,6 +109,7 @@ def _disagreements(view: ClusterView, settings_fix: SettingsFix) -> Iterator[Fau
     if differing:
         yield Fault(
             cause=frameworks.RAY_DISAGREES,
+            severity="warn",
             nodes=differing,
             settings_fix=settings_fix,
         )
