@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import json
 import random
 import string
@@ -21,6 +22,9 @@ UNIT_BYTES = 8_000_000
 
 rng = random.Random(0)
 WORDS = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(20_000)]
+STEPS = itertools.count()
+LAB_LOGS = Path(__file__).parents[1] / "tests" / "data" / "explain" / "lab"
+FAILED_JOBS = [log.read_text(errors="replace") for log in sorted(LAB_LOGS.glob("*.job.error.log"))]
 
 
 def frame() -> str:
@@ -40,10 +44,21 @@ def warnings() -> str:
     return f"{frame()} socket.cc:50 NCCL WARN Connection closed by remote peer gpu3<{rng.randrange(65536)}>\n"
 
 
+def bars() -> str:
+    step = next(STEPS)
+    return f"\rEpoch 1: 10%|#   | {step}/900000 [00:01<00:04, 2.1it/s, loss=0.{step}]" + "\n" * (step % 5 == 0)
+
+
+def crashes() -> str:
+    return rng.choice(FAILED_JOBS)
+
+
 SHAPES: dict[str, Callable[[], str]] = {
     "training": training,
     "nccl-info": nccl_info,
     "warnings": warnings,
+    "bars": bars,
+    "crashes": crashes,
     "prose": lambda: " ".join(rng.choices(WORDS, k=16)) + "\n",
     "one-line": lambda: rng.choice([training, nccl_info, warnings])().replace("\n", " "),
     "base64": lambda: base64.b64encode(rng.randbytes(3000)).decode(),

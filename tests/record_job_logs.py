@@ -31,6 +31,7 @@ JOBS = {
     "torchrun_cancelled.job.stopped": ("-l", f"{DDP} long", f"{AT_STEP_3} scancel $SLURM_JOB_ID"),
     "trainer_finishes.none": ("", f"{TORCHRUN} frameworks.py trainer none"),
     "trainer_disk_full.storage.full": ("", f"{FULL} {TORCHRUN} frameworks.py trainer none"),
+    "lightning_ntasks.job.ranks": ("", f"unset SLURM_NTASKS_PER_NODE; {OTHER} lightning none"),
     "lightning_finishes.none": ("", f"{OTHER} lightning none"),
     "lightning_read_only.storage.unwritable": ("-K", f"{READ_ONLY} {OTHER} lightning none"),
     "jax_finishes.none": ("-l", f"{OTHER} jax none"),
@@ -65,7 +66,10 @@ def record(name, options, command, meanwhile=""):
         (lab.folder / "job.sh").write_text(script)
         path = f"{Path(sys.executable).parent}:{lab.env['PATH']}"
         env = {"PATH": path, "PYTHONPATH": str(FRAMEWORKS), "GLOO_SOCKET_IFNAME": "eth0", "OMP_NUM_THREADS": "1"}
-        lab.run(["sbatch", "--wait", "--no-requeue", "-N2", "-n2", "-t4", "-o", "job.log", "job.sh"], env=env)
+        lab.run(
+            ["sbatch", "--wait", "--no-requeue", "-N2", "--ntasks-per-node=1", "-t6", "-o", "job.log", "job.sh"],
+            env=env,
+        )
         lab.sh("for _ in $(seq 40); do squeue -h | grep -q . || break; sleep 1; done")
         text = (lab.folder / "job.log").read_bytes().decode(errors="surrogateescape")  # srun tears characters
     packages = "/opt/venv/lib/python3/site-packages"

@@ -143,7 +143,7 @@ def stalled_start(logs: JobLogs) -> LogLine | None:
 
 def last_step_before_silence(logs: JobLogs) -> LogLine | None:
     """Return the last step of the start-up, if every log ends in one. A hang looks so, and so does a quiet job."""
-    if logs.first(Topic.WORKING, Topic.CLOSED):
+    if logs.first(Topic.WORKING, Topic.CLOSED, Topic.ABORTED):
         return None
     steps = logs.about(Topic.READY, Topic.START_STEP, Topic.PROMISES_OUTPUT, Topic.CONNECTING, Topic.VERSION)
     silent = {
@@ -200,7 +200,9 @@ def _after_shutdown(logs: JobLogs) -> set[LogLine]:
     began = logs.first(Topic.SHUTDOWN)
     if not began or not any(line.signature is SERVING for line in logs.about(Topic.WORKING)):
         return set()
-    if any(line.file is began.file and line.last_order > began.last_order for line in logs.about(Topic.JOINING)):
+    # A training job may start and stop servers as it goes.
+    again = (line for line in logs.about(Topic.JOINING) if line.last_order > began.last_order)
+    if any(again) or logs.first(Topic.JOB_ENDED) or any(one.signature is TRAINING for one in logs.about(Topic.WORKING)):
         return set()
     began = max(logs.about(Topic.SHUTDOWN), key=lambda line: (line.steps, -line.order))
     if began.file.steps > began.steps + _STEPS_AFTER_A_DEATH:
@@ -270,9 +272,10 @@ class _Progress:
         if line.topic in _ENDS or _is_uncaught(line):
             return False
         is_death = line.topic in _DEATHS or (line.raised and _is_fatal(line))
-        is_restarted = line.file in self._restart
-        needed = _STEPS_AFTER_A_DEATH if is_death and not is_restarted else _STEPS_AFTER_AN_ERROR
-        return self.steps_after(line) >= needed
+        if not is_death:
+            return self.steps_after(line) >= _STEPS_AFTER_AN_ERROR
+        went_on = line.file in self._restart or line.file.has_finished
+        return self.steps_after(line) >= (_STEPS_AFTER_A_RESTART if went_on else _STEPS_AFTER_A_DEATH)
 
     def raises_after(self, line: LogLine) -> bool:
         return self._last_raised.get(line.file, 0) > line.last_order

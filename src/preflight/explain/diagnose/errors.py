@@ -20,7 +20,8 @@ from preflight.explain.signatures.topics import Topic
 
 _CLUSTER_WORDS = re.compile(
     r"cuda|cublas|cudnn|\bhip|nccl|rccl|nvml|gloo|c10d|nvshmem|\bucx|\bp?mpi|pmix|rdma|\bgpu|driver|socket|connect|"
-    r"rendezvous|network|timed? ?out|\bport\b|\baddress|\bhost|errno|distributed|zmq|\bray|\brpc|grpc",
+    r"rendezvous|network|timed? ?out|\bport\b|\baddress|\bhost|errno (?!(?:17|2[01]|3[69])\])|"
+    r"distributed|zmq|\bray|rpc",
     re.IGNORECASE,
 )
 _NETWORK_WORDS = re.compile(r"nccl|\bofi\b|fabric|\bucx|ibv_|mlx5|rdma|socket|gloo|c10d|nvshmem|\bmpi", re.IGNORECASE)
@@ -54,11 +55,17 @@ _READINGS = {
     r"(?:HTTP|URL|SSL|Proxy)Error|HTTPS?Connection|huggingface(?:\.co|_hub\.\w*\.?_?errors)|urllib|httpx|botocore": (
         likely(causes.REQUEST_FAILED)
     ),
-    r"OutOfMemoryError|out of (?:device|GPU) memory|_STATUS_ALLOC_FAILED": likely(use.OUT_OF_MEMORY),
+    r"OutOfMemoryError|(?i:(?:out of|lack of|not enough|insufficient) (?:device|GPU|CUDA) memory)|_ALLOC_FAILED": (
+        likely(use.OUT_OF_MEMORY)
+    ),
+    r"(?i:no (?:supported |visible |available )?(?:GPU |CUDA )?(?:devices|GPUs) (?:were )?(?:found|available))": (
+        likely(use.TOO_FEW_GPUS)
+    ),
     r"MemoryError|Cannot allocate memory|[Uu]nable to allocate [\d.]+ [KMGT]iB": likely(causes.OUT_OF_HOST_MEMORY),
     r"Resource temporarily unavailable": possible(host.FEW_PROCESSES),
     r"File too large": likely(storage.OVER_QUOTA),
     r"undefined symbol|version [`'][A-Z]+_[\d.]+' not found": likely(software.OTHER_BUILD),
+    r"Errno 38\] Function not implemented|does not appear to support flock": possible(storage.IO_ERROR),
     r"Permission ?(?:denied|Error|Denied)": likely(storage.DENIED),
     r"(?:File|Parent directory) .{1,300} (?:cannot be opened|does not exist)\.$": possible(storage.NOT_A_FOLDER),
     r"Device or resource busy: .*\.nfs": possible(storage.STALE_HANDLE),
@@ -110,7 +117,7 @@ def grpc_status(line: LogLine, logs: JobLogs) -> Diagnosis | None:
     if status == "RESOURCE_EXHAUSTED":
         is_memory = re.search(r"memory|allocat|OOM", message, re.IGNORECASE)
         return blame_writer(likely(use.OUT_OF_MEMORY), line) if is_memory else None
-    if _RANKS_CLASH.search(message):
+    if _RANKS_CLASH.search(message) or (status == "ALREADY_EXISTS" and "RegisterTask" in message):
         # A process that was started again has a new incarnation too.
         return None if logs.first(Topic.WORKING) else Diagnosis(likely(settings.RANKS_MISCOUNTED), line)
     if status not in ("DEADLINE_EXCEEDED", "UNAVAILABLE"):
@@ -205,11 +212,12 @@ def _read_chain(first: LogLine, logs: JobLogs) -> Diagnosis:
 
 def _whose(line: LogLine) -> Meaning:
     """Call an exception the program's own where neither its message nor its innermost frame points elsewhere."""
-    message = found[0] if (found := _TYPE.search(line.text)) else line.text
+    found = _TYPE.search(line.text)
+    message = found[0] if found else line.text[max(0, line.text.find(line.get("words"))) :]
     frame = _inside_package(line.frame)
     if _MISTAKE.match(message) or _MISUSE.search(message):
         return likely(causes.OWN_ERROR)
-    if _EFFECT.search(line.text) or touches_the_cluster(re.sub(r"'[^' ]*/[^' ]*'|cuda:\d+", "", message)):
+    if _EFFECT.search(message) or touches_the_cluster(re.sub(r"'[^' ]*/[^' ]*'|cuda:\d+", "", message)):
         return possible(causes.UNKNOWN_EXCEPTION, secondary=True)
     if touches_the_cluster(frame) and not message.startswith("ValueError"):
         return possible(causes.UNKNOWN_EXCEPTION)

@@ -7,7 +7,7 @@ next to nothing.
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -22,8 +22,11 @@ from preflight.explain.signatures.topics import Topic
 
 # A pattern is followed in full until its start has stood this often: once for each rank of a very large job.
 _FULL_MATCHES = 40_000
-# After that, each block gives only its first few matches and its last.
-_SAMPLED_MATCHES = 8
+# Many patterns share that cost in a log of crash after crash, so past this many matches in all, a few are a flood.
+_ALL_MATCHES, _FEW_MATCHES = 120_000, 200
+_MATCHES_AT_ENDS = 400_000
+# After that, each block gives only its first few matches and its last. Where many patterns flood, they take turns.
+_SAMPLED_MATCHES, _SAMPLED_PATTERNS = 3, 12
 _LAST_MATCH_WITHIN = 8192
 
 _LITERAL_START = re.compile(r"(?:(?:[^\\.^$*+?{}\[|()]|\\[^\w])(?![*?{]))*")
@@ -85,14 +88,20 @@ class Prefilter:
     def __init__(self) -> None:
         self._finder = _finder_of_all()
         self._tried: Counter[SignaturePattern] = Counter()
-        self._flooding: list[SignaturePattern] = []  # listing their every place would cost more than all the rest
+        self._flooding: deque[SignaturePattern] = deque()  # listing their every place would cost more than the rest
+        self._matches = 0
 
     def hits(self, text: str, start: int, end: int) -> list[Hit]:
         """Return the matches that begin from `start` to `end` of a block, in the order in which they stand."""
-        places = self._finder.places(text)
-        found = {pattern: _sample(pattern, text, start, end) for pattern in self._flooding}
+        # The end of a log tells most, so it is read in full, unless a great many logs come together.
+        is_last = end == len(text) and self._matches < _MATCHES_AT_ENDS
+        places = (_finder_of_all() if is_last else self._finder).places(text)
+        sampled = () if is_last else islice(self._flooding, None if end == len(text) else _SAMPLED_PATTERNS)
+        found = {pattern: _sample(pattern, text, start, end) for pattern in sampled}
+        self._flooding.rotate(_SAMPLED_PATTERNS)
         for pattern, at in places.items():
             found[pattern] = list(filter(None, map(pattern.regex.match, repeat(text), at)))
+        self._matches += sum(map(len, found.values()))
         self._note_floods(places)
         specific = [pattern.regex for pattern in found if found[pattern] and _explains_its_line(pattern.signature)]
         hits = [
@@ -105,7 +114,8 @@ class Prefilter:
 
     def _note_floods(self, places: dict[SignaturePattern, list[int]]) -> None:
         self._tried.update({pattern: len(at) for pattern, at in places.items()})
-        if flooding := [pattern for pattern in places if self._tried[pattern] >= _FULL_MATCHES]:
+        most = _FULL_MATCHES if self._matches < _ALL_MATCHES else _FEW_MATCHES
+        if flooding := [one for one in places if self._tried[one] >= most and one not in self._flooding]:
             self._flooding += flooding
             self._finder = _StartFinder(pattern for pattern in patterns() if pattern not in self._flooding)
 

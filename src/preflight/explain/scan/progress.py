@@ -62,16 +62,24 @@ class Counters:
 
 
 def counters_at_the_end(text: str) -> list[Hit]:
-    """Find progress in any words: like lines in which a whole number rises while a measured one changes."""
+    """Find progress in any words: like lines in which a whole number rises beside a measured one."""
     alike: defaultdict[tuple[str, ...], list[tuple[re.Match[str], list[str]]]] = defaultdict(list)
     for row in _ROW.finditer(text, max(0, len(text) - _TAIL)):
         if not _NO_WORK.search(row[0]) and not PREPARATION.search(row[0]):
             parts = _NUMBER.split(_NO_COUNTER.sub("", row[0]))
             alike[tuple(parts[::2])].append((row, parts[1::2]))
     hits = []
-    for rows in alike.values():
+    for words, rows in alike.items():
         columns = list(zip(*(numbers for _, numbers in rows), strict=True))
-        rises = any(all(a.isdigit() and b.isdigit() and int(a) < int(b) for a, b in pairwise(one)) for one in columns)
-        if len(rows) >= _FEWEST_ROWS and rises and any("." in one[0] and len(set(one)) > 1 for one in columns):
-            hits += [Hit(OTHER_COUNTER, row) for row, _ in rows[1:]]
+        has_total = "/" in words
+        if any("." in column[0] and (has_total or len(set(column)) > 1) for column in columns):
+            counter = next(filter(_rises, columns), ())
+            first_with = {count: row for count, (row, _) in reversed(list(zip(counter, rows, strict=False)))}
+            hits += [Hit(OTHER_COUNTER, row) for count, row in first_with.items() if count != counter[0]]
     return hits
+
+
+def _rises(column: tuple[str, ...]) -> bool:
+    """Return whether numbers count up. Each rank may print every one."""
+    is_whole = all(map(str.isdigit, column))
+    return is_whole and len(set(column)) >= _FEWEST_ROWS and all(int(a) <= int(b) for a, b in pairwise(column))

@@ -26,6 +26,7 @@ from preflight.text import printable
 
 _LONGEST_MATCH = 4096
 _LOOK_BACK = 400
+_SHORT_BLOCK = 65_536  # the last piece takes one in, so that it holds enough of the log's end
 _TRACEBACK_LOOK_BACK = 3000
 _LONGEST_QUOTE = 400
 # These bound time and memory. Of a file's runs, the first ones and the last are kept.
@@ -207,10 +208,10 @@ def _pieces(blocks: Iterable[str]) -> Iterator[_Piece]:
             # Where lines end in CR alone, it is no progress bar's return to the start of its line.
             has_line_feeds = has_line_feeds or "\n" in block.rstrip()
             block = block if has_line_feeds else block.replace("\r\n", "\n").replace("\r", "\n")
-            text = _unescape(text + block)  # together, as an escape may straddle the two
-            if len(text) > 4 * _LONGEST_MATCH:
+            if len(text) > 4 * _LONGEST_MATCH and max(len(block), len(text) // 16) > _SHORT_BLOCK:
                 yield _Piece(text, start, len(text) - _LONGEST_MATCH)
                 text, start = text[-_LONGEST_MATCH - _TRACEBACK_LOOK_BACK :], _TRACEBACK_LOOK_BACK
+            text = _unescape(text + block)  # together, as an escape may straddle the two
     except InputError:
         yield _Piece(text, start, len(text))  # the last words of a damaged file may be the ones that matter
         raise

@@ -18,7 +18,9 @@ _FRAME = re.compile(r'File "[^"\n]{1,300}", line \d{1,7}(?:, in \S{1,80})?')
 _OUTERMOST = re.compile(r", in (?:<module>|_run_module_as_main|_run_code)")
 # Most names end in Error or Exception, and have a signature. These are the others, such as StopIteration.
 _OTHER_TYPE = re.compile(r"(?P<words>(?:[a-z_]\w*\.)*[A-Z][a-z]\w*|socket\.timeout|\w+\.error)(?:: |$)", re.MULTILINE)
-_HAS_SIGNATURE = re.compile(r"(?:Error|Exception): |KeyboardInterrupt|SystemExit|ChildFailed|(?:Assertion|Memory)Error")
+_HAS_SIGNATURE = re.compile(
+    r"Error: (?![\d.]+$)|Exception: |KeyboardInterrupt|SystemExit|ChildFailed|(?:Assertion|Memory)Error"
+)
 _ANOTHER_MESSAGE = re.compile(
     r'Traceback \(|above exception|File "|Exception (?:raised|ignored)|frame #|\b[IWE]\d{4} \d|\[[IWE]\d{0,4} '
     r"|\d\d:\d\d:\d\d|NCCL (?:INFO|WARN)|srun: |slurmstepd|wandb: |Warning|WARNING|ERROR:"
@@ -65,9 +67,12 @@ def innermost_frame(text: str, at: int, writer: Writer) -> str:
 def continuation(text: str, at: int, writer: Writer) -> str:
     """Return the lines in which the message at a place goes on."""
     lines = []
+    # A logger repeats its prefix, with the time and the level, before each of them.
+    before = text[max(0, at - 300) : at].rpartition("\n")[2]
     for line in islice(_LINE.findall(text, at, at + 2 * _LONGEST_MESSAGE), 1, _MOST_LINES):
         if _is_by(writer, line):
-            if _ANOTHER_MESSAGE.search(line):
+            shared = next((n for n, (a, b) in enumerate(zip(before, line, strict=False)) if a != b), len(before))
+            if _ANOTHER_MESSAGE.search(line, shared):
                 break
             lines.append(line)
     return "\n".join(lines)[:_LONGEST_MESSAGE]

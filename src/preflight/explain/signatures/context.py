@@ -183,6 +183,8 @@ SIGNATURES = (
         r"    float     sum ",
         topic=Topic.READY,
     ),
+    # Older releases of torch end every job so, whether it went well or not.
+    fact("communicator aborted", r"- Abort COMPLETE", topic=Topic.ABORTED),
     progress("communicator closed", r"- Destroy COMPLETE", topic=Topic.CLOSED),
     fact(
         "collective in which a rank waits",

@@ -53,7 +53,8 @@ SIGNATURES = (
     fatal(
         "exit status",
         rf"exitcode {{1,4}}: {_STATUS} \(pid",
-        *(rf"{word} with (?:exit )?code {_STATUS}" for word in ("exited", "Exited")),
+        *(rf"{word} with (?:exit |return )?(?:code|status):? {_STATUS}" for word in ("exited", "Exited")),
+        rf"failed with (?:exit|return) (?:code|status):? {_STATUS}",
         rf"Process (?:completed|finished) with exit code {_STATUS}",
         rf"Exit Code: {{1,9}}{_STATUS}",
         rf"EXIT CODE: {_STATUS}",
@@ -108,6 +109,7 @@ SIGNATURES = (
         "cancelled",
         rf"CANCELLED AT \S{{1,40}}(?!\S){_NOT_BY_OWNER}",
         r"STEPD TERMINATED ON ",
+        r"failed (?:liveness|startup) probe, will be restarted",
         r"srun: (?:forcing job termination|Force Terminated|sending Ctrl-C)",
         r"PBS: job killed: (?!walltime|[pv]{0,2}mem )",
         r"TERM_[A-Z_]{1,20}(?<!MEMLIMIT)(?<!RUNLIMIT)(?<!PREEMPT): job killed",

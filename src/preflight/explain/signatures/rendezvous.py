@@ -46,6 +46,8 @@ SIGNATURES = (
         r"s while trying to connect to (?P<master>[\w.-]{1,253}):(?P<port>\d{1,5})",
         rf"failed to connect to any network address of {_ENDPOINT}",
         r"failed to connect/validate to host (?P<master>[^\s,]{1,253}):(?P<port>\d{1,5}) - timed out",
+        r"client socket has timed out after \d{1,12}m?s while trying to connect to "
+        r"(?![\w.-]{1,253}:\d|\([^\s,]{1,253} ?,)",
         r"RuntimeError: connect\(\) timed out",
         r"RuntimeError: (?P<error>Connection (?:refused|timed out)|No route to host|Network is unreachable)",
         topic=Topic.STORE_CONNECT,

@@ -42,6 +42,7 @@ class Topic(Enum):
     START_STEP = auto()
     PROMISES_OUTPUT = auto()
     CLOSED = auto()
+    ABORTED = auto()
     WORKING = auto()
     BAR = auto()
     NEW_RUN = auto()
