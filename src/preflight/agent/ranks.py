@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from .children import traceless_environment
-from .files import entries
 
 BENCHMARK_SECONDS, MAX_ITERATIONS = 2.0, 20
 # With error handling at 1 or 2 torch aborts the communicator, and the unfinished sum would pass for a wrong one.
@@ -41,14 +40,6 @@ def take_on_environment(task: dict[str, Any]) -> None:
     os.environ.update(RANK=str(task["rank"]), WORLD_SIZE=str(task["world_size"]))
     os.environ.update(MASTER_ADDR=task["store"][0], MASTER_PORT=str(task["store"][1]))
     os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,BOOTSTRAP,ENV,NET,DIAG")
-
-
-def remove_nccl_files(rank: int | str) -> None:
-    """Remove the files that a rank has open in /dev/shm. When it is killed NCCL leaves them, and they hold memory."""
-    for descriptor in entries(f"/proc/{rank}/fd"):
-        with suppress(OSError):
-            if (path := os.readlink(f"/proc/{rank}/fd/{descriptor}")).startswith("/dev/shm/nccl-"):
-                os.unlink(path)
 
 
 def run_collectives(rank: Any, task: dict[str, Any], tell: Callable[[object], None]) -> dict[str, object]:

@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from .channel import Channel
-from .ranks import remove_nccl_files
+from .cleanup import remove_nccl_files
 
 _GRACE_SECONDS = 3.0  # after one rank has failed, the others have this long to give their own errors
 _DAY_SECONDS = 86400
