@@ -117,7 +117,8 @@ async def check_master(cluster: Cluster) -> None:
         if not await _try(cluster, plan, nodes or list(cluster.observations.nodes)):
             return
     if cluster.options.rendezvous == "c10d":
-        nodes = _joined(cluster.assessment)
+        spares = set(cluster.assessment.spares)  # none of them becomes rank 0
+        nodes = [node for node in _joined(cluster.assessment) if node not in spares]
         if plan := master.rank_zero_plan(cluster.observations, nodes):
             await _try(cluster, plan, nodes)
 
