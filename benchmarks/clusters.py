@@ -41,6 +41,15 @@ def help_text() -> None:
     show("--help", f"{ours:.3f} s; python -c pass {bare:.3f} s", "at most 0.15 s more", ours - bare <= 0.15)
 
 
+def one_node() -> None:
+    ours, bare = medians(
+        lambda: subprocess.check_output([BIN / "preflight", "node"]),
+        lambda: subprocess.check_output([sys.executable, "-c", "pass"]),
+        repeats=21,
+    )
+    show("node, with no GPU", f"{ours:.3f} s; python -c pass {bare:.3f} s", "at most 0.5 s more", ours - bare <= 0.5)
+
+
 def mesh() -> None:
     with Lab() as lab:
         lab.cluster(64).start().pin_neighbours()

@@ -37,6 +37,7 @@ ON_A_LAB = {
 }
 BENCHMARKS = {
     "help": clusters.help_text,
+    "node": clusters.one_node,
     **ON_A_LAB,
     "rdma": rdma.rdma,
     "simulated": simulated.simulated,

@@ -9,7 +9,7 @@ _PROGRAMS = ("munged", "slurmctld", "slurmd", "srun", "salloc", "sbatch", "sinfo
 _CPUS = 4
 
 
-def start_slurm(lab, gpus=0):
+def start_slurm(lab, gpus=0, more=""):
     """Start Slurm on a started `lab.cluster`. Each node gets `gpus` GPUs, which are device files and nothing more."""
     for program in _PROGRAMS:
         if not shutil.which(program, path=SYSTEM_PATH):
@@ -42,6 +42,7 @@ def start_slurm(lab, gpus=0):
         MailProg=/bin/true
         MessageTimeout=30
         ReturnToService=2
+        {more}
         {nodes}
         PartitionName=all Nodes=ALL Default=YES
     """

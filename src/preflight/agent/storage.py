@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 NO_ANSWER = "no answer"
 _BLOCK = b"\1" * 4096  # a smaller file may fit into its inode
 _UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
+_OPTIONAL = ("settings", "working", "script", "cache")  # nothing is said of these where they are absent
 
 stalled: set[str] = set()  # the paths that gave no answer, which nothing touches again
 _forks: list[deadline.Fork] = []  # those that hold scratch files
@@ -122,7 +123,7 @@ def survey(required: Sequence[str], working: str, script: str, settings: list[st
     if answers[-1].get("error") not in (None, NO_ANSWER):
         others.append(working if any(a["use"] == "working" and "error" not in a for a in answers) else os.curdir)
         answers += _try_each([("temporary", folder) for folder in others], timeout)
-    return answers
+    return [answer for answer in answers if answer.get("error") != "ENOENT" or answer["use"] not in _OPTIONAL]
 
 
 def create(path: str) -> int:

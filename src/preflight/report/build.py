@@ -140,7 +140,7 @@ def _launcher_notes(assessment: Assessment) -> Iterator[str]:
 def _sweep_notes(observations: Observations) -> Iterator[str]:
     if busy := observations.nodes.keys() - set(idle_nodes(observations)):
         yield f"No load was sent through {brief(busy)}, which may be running a job."
-    if observations.earlier_sweep:
+    if observations.earlier_sweep and not observations.options.only:
         yield f"The links' counters were compared with {observations.options.previous}."
     if not observations.transfers:
         unchecked = ", so --min-bandwidth was not checked" if observations.options.min_bandwidth else ""

@@ -41,7 +41,10 @@ def _slurm_names() -> dict[str, str]:
 
 def _named(options: Options, hosts: HostList, machines: dict[str, str]) -> list[str]:
     """Return the hosts that --only names. A drain list may name a host by its machine."""
-    wanted = {host.name for item in options.only for host in load_hosts(item).hosts}
+    try:
+        wanted = {host.name for item in options.only for host in load_hosts(item).hosts}
+    except InputError as error:
+        raise InputError(f"--only: {str(error).removeprefix('--hosts: ')}") from None
     known = {host.name: {host.name, host.target, host.machine, machines.get(host.name)} for host in hosts.hosts}
     if unknown := wanted.difference(*known.values()):
         raise InputError(f"--only: {brief(sorted(unknown))} must be in the host list too, beside some healthy peers")
