@@ -179,3 +179,17 @@ def test_ras_names_the_rank_that_is_behind_unless_a_query_can_crash_it(lab, nccl
         assert (finding["code"], finding["ranks"]) == ("hang.rank", [1])
         assert "RAS: rank 1 launched 2 AllReduce, and others 3 AllReduce" in finding["evidence"]
     assert all(wait_until(lambda node=node: len(lab.processes(node)) == 1) for node in lab.nodes)
+
+
+def test_run_inspects_a_silent_job_once_and_leaves_it_running(lab):
+    lab.cluster(2).start()
+    command = f"RANK=$NODE_RANK WORLD_SIZE=2 exec {ring_command(lab, lab.nodes)}"
+    with open(lab.folder / "output", "w") as output:
+        words = lab.command("--format", "text", "--inspect-after", "1", "--", "sh", "-c", command)
+        run = lab.popen(words, stdout=output, stderr=output)
+    await_ring(lab, 2)
+    go_wrong(lab, "time.sleep(3600)")
+    printed = (lab.folder / "output").read_text
+    assert wait_until(lambda: "Fix: Look at what holds up rank 1" in printed(), 120), printed()
+    assert printed().count("WARN hang.rank  n2") == 1 and "It is left running." in printed()
+    assert run.poll() is None and any("ring_job.py" in str(process.cmdline()) for process in lab.processes("n2"))

@@ -202,6 +202,7 @@ RUNNING_JOB = _under(
         "--restarts", "How often to start the job again when a node or a link has failed it.", "N", type=int, default=0
     ),
     _flag("--log-dir", "Also save each node's output as DIR/NODE.log.", "DIR", type=_FILE),
+    _flag("--inspect-after", "Silence after which the job is inspected, and left running.", "SECONDS", type=float),
     _timeout("disconnect", "How long the job goes on without this machine."),
     _flag(
         "--node-timeout",
