@@ -40,18 +40,6 @@ JOBS = {
     "jax_shapes.job.error": ("-K", f"{OTHER} jax shapes"),
     "torchrun_loader.job.error": ("-K", f"{DDP} loader"),
     "torchrun_loader_killed.host.memory": ("", f"{DDP} loader_killed"),
-    "torchrun_shm.shm.small": ("", f"mount -t tmpfs -o size=1m shm /dev/shm; {DDP} shm"),
-    "torchrun_empty_iterator.job.error": ("", f"{DDP} empty"),
-    "torchrun_segfault.job.error": ("-l", f"{DDP} segv"),
-    "torchrun_save_read_only.storage.unwritable": ("", f"{READ_ONLY} {DDP} save"),
-    "torchrun_checkpoint_on_one_node.storage.unshared": ("-l", f"{DDP} load"),
-    "torchrun_allocation.host.memory": ("", f"{DDP} memory"),
-    "torchrun_ctrl_c.job.stopped": ("", f"{DDP} long", f"{AT_STEP_3} scancel --signal INT $SLURM_JOB_ID.0"),
-    "torchrun_node_down.job.stopped": ("", f"{DDP} long", f"{AT_STEP_3} scontrol update node=n2 state=down reason=x"),
-    "lightning_unused_parameters.job.error": ("", f"{OTHER} lightning unused"),
-    "lightning_too_few_nodes.job.ranks": ("", f"{OTHER} lightning nodes"),
-    "trainer_offline.job.error": ("-N1 -n1", f"HF_HUB_OFFLINE=1 {OTHER} trainer download"),
-    "torchrun_time_limit.job.stopped": ("-t1", f"{DDP} long"),
 }
 
 

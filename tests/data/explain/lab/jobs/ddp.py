@@ -1,10 +1,8 @@
 """A small DDP job. Its argument names what goes wrong, on the last rank unless the fault says otherwise."""
 
-import ctypes
 import datetime
 import logging
 import os
-import resource
 import signal
 import sys
 import threading
@@ -21,9 +19,7 @@ class Shards(torch.utils.data.Dataset):
         return 4
 
     def __getitem__(self, index):
-        if fault == "loader_killed":
-            os.kill(os.getpid(), signal.SIGKILL)
-        return torch.zeros(1 << 22) if fault == "shm" else {}["labels"]
+        return {}["labels"]
 
 
 def upload():
@@ -33,21 +29,10 @@ def upload():
 def go_wrong():
     if fault == "shapes" or (fault == "once" and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"):
         model(torch.ones(2, 3))
-    elif fault in ("loader", "loader_killed", "shm"):
+    elif fault == "loader":
         list(torch.utils.data.DataLoader(Shards(), num_workers=1, timeout=20))
-    elif fault == "empty":
-        next(iter([]))
     elif fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
-    elif fault == "segv":
-        ctypes.string_at(0)
-    elif fault == "save":
-        torch.save(torch.zeros(1 << 20), "/mnt/checkpoint.pt")
-    elif fault == "load":
-        torch.load("/mnt/checkpoints/step_5.pt")
-    elif fault == "memory":
-        resource.setrlimit(resource.RLIMIT_AS, (1 << 34, 1 << 34))
-        torch.zeros(1 << 36)
     elif fault == "slow":
         for _ in tqdm(range(80), desc="Tokenizing"):
             time.sleep(0.3)

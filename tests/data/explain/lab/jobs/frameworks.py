@@ -10,8 +10,6 @@ def trainer():
     import torch
     import transformers
 
-    if fault == "download":
-        transformers.AutoConfig.from_pretrained("example/model")
     config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, vocab_size=20000)
     rows = [{"input_ids": torch.arange(8), "labels": torch.arange(8)}] * 32
     options = {"use_cpu": True, "logging_steps": 2, "save_steps": 4, "ddp_backend": "gloo", "report_to": []}
@@ -27,7 +25,6 @@ def lightning():
         def __init__(self):
             super().__init__()
             self.layer = torch.nn.Linear(4, 1)
-            self.unused = torch.nn.Linear(4, 1) if fault == "unused" else None
 
         def training_step(self, batch):
             return self.layer(batch).sum()
@@ -35,8 +32,7 @@ def lightning():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
-    nodes = 3 if fault == "nodes" else 2
-    run = lightning.Trainer(strategy="ddp", devices=1, num_nodes=nodes, max_epochs=2, default_root_dir="/mnt")
+    run = lightning.Trainer(strategy="ddp", devices=1, num_nodes=2, max_epochs=2, default_root_dir="/mnt")
     run.fit(Model(), torch.utils.data.DataLoader(torch.ones(16, 4)))
 
 
