@@ -191,5 +191,5 @@ def test_run_inspects_a_silent_job_once_and_leaves_it_running(lab):
     go_wrong(lab, "time.sleep(3600)")
     printed = (lab.folder / "output").read_text
     assert wait_until(lambda: "Fix: Look at what holds up rank 1" in printed(), 120), printed()
-    assert printed().count("WARN hang.rank  n2") == 1 and "It is left running." in printed()
+    assert printed().count("WARN hang.rank n2") == 1 and "It is left running." in printed()
     assert run.poll() is None and any("ring_job.py" in str(process.cmdline()) for process in lab.processes("n2"))

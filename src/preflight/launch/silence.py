@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import suppress
+from itertools import chain
 
 from preflight.errors import InputError
 from preflight.hosts import HostList
@@ -12,7 +13,9 @@ from preflight.launch.screen import Screen
 from preflight.model.live.jobs import LiveJob
 from preflight.options import Options
 from preflight.redaction import redacted
-from preflight.render.job_failure import render_job_failure
+from preflight.render.ending import SCREEN_ROWS
+from preflight.render.findings import fit_findings
+from preflight.render.lines import WIDTH
 from preflight.survey.cluster import NoProgress
 from preflight.survey.live_job import Watch, inspect_job
 from preflight.transport.pipe import Connect
@@ -48,9 +51,10 @@ async def inspect_when_silent(
             findings = [finding for finding in report.findings if not finding.code.startswith(("ssh.", "agent."))]
             if findings and not report.progress and screen.last_output == last_output:
                 silence = time.monotonic() - last_output
-                screen.say(f"The job has printed nothing for {silence:,.0f} s, and stands still. It is left running.")
-                for line in filter(None, render_job_failure(redacted(findings)).splitlines()):
-                    screen.say(line)
+                screen.say(f"No output for {silence:,.0f} s, and the job stands still. It is left running.")
+                above, last = fit_findings(redacted(findings), False, WIDTH - len("preflight: "), SCREEN_ROWS - 1)
+                for line in filter(None, chain(*above, last)):
+                    screen.say(line.plain)
                 return
         # Each look costs a login to every node, so a job that works in silence gets fewer and fewer.
         pause, looked = max(options.inspect_after, min(2 * pause, _LONGEST_PAUSE)), time.monotonic()
