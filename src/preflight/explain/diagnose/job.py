@@ -39,9 +39,13 @@ def known_bug(logs: JobLogs, failures: list[LogLine]) -> Diagnosis | None:
     return _crash_without_mlx5(logs, failures)
 
 
+def _is_segfault(line: LogLine) -> bool:
+    return line.get("status") in ("-11", "139") or line.get("signal") in ("11", "SIGSEGV", "Segmentation fault")
+
+
 def _crash_without_mlx5(logs: JobLogs, failures: list[LogLine]) -> Diagnosis | None:
     """Find a crash right after NCCL has started its IB network. A rank that gets further names its network."""
-    crash = next((line for line in failures if line.topic is Topic.CRASHED), None)
+    crash = next((line for line in failures if _is_segfault(line)), None)
     releases = [line for line in logs.about(Topic.VERSION) if line.get("version") in ("2.28.7", "2.28.9")]
     further = {line.node for line in logs.about(Topic.NETWORK)}
     stuck = [line for line in logs.about(Topic.VERBS_STARTED) if line.node not in further]
