@@ -91,11 +91,17 @@ def _write_unnamed(folder: str) -> None:
 
 
 def _try_each(uses: list[tuple[str, str]], timeout: float) -> list[Answer]:
+    """Try each path for its use. The answer spells the path as it was given."""
+    places = {(use, path): os.path.expanduser(path) if use == "required" else path for use, path in uses}
     tasks = {
-        f"{use} {path}": partial(described, path, _write_unnamed if use == "temporary" else _read) for use, path in uses
+        f"{use} {path}": partial(described, place, _write_unnamed if use == "temporary" else _read)
+        for (use, path), place in places.items()
     }
     found = deadline.run_each(tasks, timeout)
-    return [{"use": use, **(found.get(f"{use} {path}") or unanswered(path))} for use, path in dict.fromkeys(uses)]
+    return [
+        {**(found.get(f"{use} {path}") or unanswered(place)), "use": use, "path": path}
+        for (use, path), place in places.items()
+    ]
 
 
 def _caches(temporary: str) -> list[tuple[str, str]]:
@@ -113,7 +119,7 @@ def survey(required: Sequence[str], working: str, script: str, settings: list[st
     chosen = filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
     temporary, *others = dict.fromkeys([*chosen, "/tmp", "/var/tmp", "/usr/tmp"])  # in the order of Python's tempfile
     uses = [
-        *(("required", os.path.expanduser(path)) for path in required),
+        *(("required", path) for path in required),
         *([("script", os.path.join(working, script))] if script else []),
         *(("settings", path) for path in settings),
         *([("working", working), *_caches(temporary)] if working else []),
