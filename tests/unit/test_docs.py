@@ -29,7 +29,7 @@ def test_every_flag_is_named():
 
 
 def test_the_table_of_timeouts_holds_the_defaults():
-    rows = re.findall(r"^\| `--(\w+)-timeout` \| (\d+) \|", (ROOT / "docs/run.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `--(\w+)-timeout` \| (\d+)[ ,]", (ROOT / "docs/run.md").read_text(), re.MULTILINE)
     defaults = {name: value for name, value in vars(Options()).items() if name.endswith("_timeout")}
     assert {f"{name}_timeout": int(seconds) for name, seconds in rows} == defaults
 

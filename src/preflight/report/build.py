@@ -124,7 +124,8 @@ def _launcher_notes(assessment: Assessment) -> Iterator[str]:
         in_file = observations.options.deepspeed_env.variables
         settings = {item for own in assessment.settings.env.values() for item in own.items()}
         names = sorted({name for name, _ in settings})
-        if dropped := [name for name in names if not deepspeed.is_forwarded(name) and name not in in_file]:
+        dropped = [name for name in names if not deepspeed.is_forwarded(name) and name not in in_file]
+        if dropped and observations.options.equal_settings_for != "deepspeed":  # then preflight passes them on
             yield (
                 f"DeepSpeed's launcher does not pass on {', '.join(dropped)}. "
                 "Put the settings in .deepspeed_env, which `preflight env --format dotenv` writes."
