@@ -13,6 +13,7 @@ BIN = Path(sys.executable).parent
 TRAIN, NO_PYTHON = "lab.invalid/train:1", "lab.invalid/no-python:1"
 TORCHRUN = ["torchrun", "--nproc-per-node=1", "train.py"]
 TRAIN_PY = Path(ddp_job.__file__).read_text().replace("sys.argv[1]", '"gloo"').encode()
+TRAIN_PY += b"    import os; os._exit(0)\n"  # Gloo's threads sometimes abort while Python shuts down
 SHM = {"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "shm", "mountPath": "/dev/shm"}
 
 
