@@ -31,7 +31,7 @@ class Report(model.Report):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as --output does, in the format of its ending: .json, .html, .txt or .prom."""
-        files = output.Destinations([os.fspath(path)])
+        files = output.OutputFiles([os.fspath(path)])
         files.check()
         files.save(self)
 

@@ -57,7 +57,8 @@ def test_escape_codes_are_spelt_out_in_every_format(lab):
     (lab.folder / "n1/home/.nccl.conf").write_text(f"NCCL_PROTO={ESCAPES}\n")
     saved = [f"report.{ending}" for ending in ("txt", "html", "prom")]
     outcome = lab.preflight(*(word for name in saved for word in ("--output", name)))
-    assert dict(outcome.alarms) == {"ssh.auth": "n3", "agent.lost": "n4", "settings.suspect": "n1 n2"}
+    codes = {(node, code) for code, nodes in outcome.alarms for node in nodes.split()}
+    assert codes == {("n1", "settings.suspect"), ("n2", "settings.suspect"), ("n3", "ssh.auth"), ("n4", "agent.lost")}
     shown = [(lab.folder / name).read_text() for name in saved]
     assert all(rf"{start}\x1b]0;title" in shown[0] for start in ("NCCL_PROTO=", "NCCL_ALGO=", "status 1:\n    "))
     assert not RAW.search("".join(shown) + outcome.stdout + outcome.stderr)

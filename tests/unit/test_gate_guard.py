@@ -11,7 +11,7 @@ from preflight.gate import guard
 from preflight.gate import messages as wire
 from preflight.gate.client import CannotJoin, SocketChannel
 from preflight.gate.identity import JobIdentity
-from preflight.gate.member import Member, NodeZeroLost, Setup
+from preflight.gate.member import GateMember, NodeZeroLost, Setup
 from preflight.model.frameworks import FRAMEWORKS
 from preflight.options import Options
 
@@ -125,7 +125,7 @@ def meet():
     ours, theirs = (SocketChannel(end, 5) for end in socket.socketpair())
 
     def welcome(token):
-        outcome = pool.submit(Member(setup, theirs).follow, greeting)
+        outcome = pool.submit(GateMember(setup, theirs).follow, greeting)
         hello = wire.decode(ours.read_line(30))
         ours.say(wire.Welcome(wire.sign(token, wire.Welcome, greeting, hello.nonce)))
         return ours, outcome

@@ -12,7 +12,7 @@ from preflight.errors import InputError
 from preflight.gate.launchers import LAUNCHERS
 from preflight.gate.messages import Process
 from preflight.gate.place import find_place, with_master
-from preflight.gate.roster import Node, absent_names
+from preflight.gate.roster import JoinedNode, absent_names
 from preflight.launch.command import Command
 from preflight.launch.subset import with_need
 from preflight.launch.torchrun import Torchrun, interpreter_of
@@ -217,4 +217,4 @@ def test_what_did_not_join_is_named_by_index(present, count, names):
 def test_torchruns_may_share_a_node_only_with_gpus_of_their_own(devices, repeats):
     seen = [{"CUDA_VISIBLE_DEVICES": own} for own in devices]
     links = [SimpleNamespace(process=Process(0, 2, "n1", "1", runs_torchrun=True, visible_gpus=own)) for own in seen]
-    assert Node("n1", links).repeats_torchrun is repeats
+    assert JoinedNode("n1", links).repeats_torchrun is repeats

@@ -14,7 +14,7 @@ from preflight.gate import messages as wire
 from preflight.gate.client import SocketChannel
 from preflight.gate.destinations import Destinations
 from preflight.gate.identity import JobIdentity
-from preflight.gate.member import Member, Setup
+from preflight.gate.member import GateMember, Setup
 from preflight.options import Options
 
 JOB = JobIdentity("ada", 1000, {}, 29500)
@@ -29,7 +29,7 @@ class NodeZero:
         self.channel, self._ids = SocketChannel(ours, 5), itertools.count(1)
         setup = Setup(Options(python=sys.executable), wire.Process(1, 2, "n2", "1", JOB), JOB, "", 0)
         greeting = wire.Greeting("server", "nonce", JOB)
-        pool.submit(Member(setup, SocketChannel(theirs, 5, "198.51.100.1")).follow, greeting)
+        pool.submit(GateMember(setup, SocketChannel(theirs, 5, "198.51.100.1")).follow, greeting)
         hello = wire.decode(self.channel.read_line(30))
         self.channel.say(wire.Welcome(wire.sign("", wire.Welcome, greeting, hello.nonce)))
         self.channel.say(wire.Members(["127.0.0.1"]))

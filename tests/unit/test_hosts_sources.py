@@ -8,7 +8,7 @@ import pytest
 
 from preflight.errors import InputError
 from preflight.hosts import load_hosts
-from preflight.hosts.ranges import Pattern
+from preflight.hosts.ranges import HostPattern
 
 
 @pytest.fixture(autouse=True)
@@ -140,7 +140,7 @@ def test_a_bare_number_in_a_list_is_ambiguous():
     "text", ["n[0-65536]", "a[1-40000],b[1-40000]", "r[1-999]n[1-999]", "n[1-999999999999999999]", "[a]\nn[0:65536]"]
 )
 def test_too_many_hosts_are_refused_before_any_expansion(text, monkeypatch):
-    monkeypatch.setattr(Pattern, "expand", lambda self: pytest.fail("expanded"))
+    monkeypatch.setattr(HostPattern, "expand", lambda self: pytest.fail("expanded"))
     assert "more than 65,536 hosts" in refusal(text)
 
 

@@ -13,7 +13,7 @@ from preflight.model.live import ras
 from preflight.model.live.choice import choose_job
 from preflight.model.live.jobs import find_jobs
 from preflight.model.live.observations import JobObservations
-from preflight.model.live.readings import Flow, Frame, Process, ProcessList, Sample, Usage
+from preflight.model.live.readings import Flow, Frame, ProcessList, ProcessReading, Sample, Usage
 from preflight.model.network import Address
 from preflight.model.observations import Loss, Observations
 from preflight.options import Options
@@ -42,7 +42,9 @@ def jobs_of(*by_node):
 
 
 def process(pid, *ancestors, env=None, **more):
-    return Process(pid, ancestors=[*ancestors, 1], started=pid, env={k: str(v) for k, v in (env or {}).items()}, **more)
+    return ProcessReading(
+        pid, ancestors=[*ancestors, 1], started=pid, env={k: str(v) for k, v in (env or {}).items()}, **more
+    )
 
 
 def ranks_of(job):
@@ -173,7 +175,7 @@ def test_recorded_ras_reports_blame_only_a_rank_that_is_behind(name, expected):
 def test_ras_counts_that_grow_or_that_cross():
     def report(*counts):
         ranks = [ras.RasRank("127.0.0.1", 6 + n, {"AllReduce": a, "Broadcast": b}) for n, (a, b) in enumerate(counts)]
-        return ras.RasReport([ras.Communicator("", ranks)])
+        return ras.RasReport([ras.RasCommunicator("", ranks)])
 
     crossed, later = report((6, 0), (6, 0), (5, 1)), report((9, 0), (8, 0), (9, 0))
     scene = {"usual": SPINS, "nodes": 1, "each": 3, "gpus": True}

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from preflight.cli.output import Destinations
+from preflight.cli.output import OutputFiles
 from preflight.model.report import Finding, Node, Recommendation, Report
 from preflight.redaction import redacted
 from preflight.saved import to_json
@@ -62,11 +62,11 @@ def test_an_output_replaces_neither_an_input_nor_another_output(folder, line):
 
 
 def test_a_sweep_may_replace_the_previous_sweep_and_outputs_may_share_a_device():
-    assert Destinations(["old.json"], "/dev/null", "/dev/null").check(previous="old.json") is None
+    assert OutputFiles(["old.json"], "/dev/null", "/dev/null").check(previous="old.json") is None
 
 
 def test_an_interrupted_run_writes_only_new_reports(folder, capfd):
-    Destinations(["old.json", "new.json"], "nodes", "bad").save(replace(REPORT, interrupted=True))
+    OutputFiles(["old.json", "new.json"], "nodes", "bad").save(replace(REPORT, interrupted=True))
     assert (folder / "old.json").read_text() == to_json(REPORT)
     assert json.loads((folder / "new.json").read_text())["interrupted"]
     assert ((folder / "nodes").read_text(), (folder / "bad").exists()) == ("n1\nn2\n", False)

@@ -12,8 +12,8 @@ from preflight.model.job import Jobs, NodeJob
 from preflight.model.network import Endpoint, first_addresses
 from preflight.model.settings import NCCL_FAMILY
 from preflight.model.speeds import sampled_gbps
-from preflight.model.throughput import Transfer
-from preflight.model.topology import Network, Topology
+from preflight.model.throughput import TcpTransfer
+from preflight.model.topology import ProbedNetwork, Topology
 
 _EQUAL_SHARE = 0.5  # a brief sample is this rough
 _SAMPLED_PAIRS = 3
@@ -24,7 +24,7 @@ class CandidateNetworks:
     """The networks that join the same, largest, set of nodes. The likeliest comes first."""
 
     nodes: list[str]
-    networks: list[Network]
+    networks: list[ProbedNetwork]
 
 
 def selectable(jobs: Jobs) -> set[Endpoint]:
@@ -36,12 +36,12 @@ def selectable(jobs: Jobs) -> set[Endpoint]:
     return found
 
 
-def _leaves_by_own_interface(network: Network) -> bool:
+def _leaves_by_own_interface(network: ProbedNetwork) -> bool:
     strays = sum(p.via not in ("", "lo", network.members[source].interface) for (source, _), p in network.cells.items())
     return strays * 2 < len(network.cells)
 
 
-def nominal_speed(network: Network, jobs: Jobs) -> int:
+def nominal_speed(network: ProbedNetwork, jobs: Jobs) -> int:
     speeds = Counter(jobs[node].info.link(e.interface).speed_mbps for node, e in network.members.items())
     return max(filter(None, speeds), key=speeds.__getitem__, default=0)  # a link that is down has no speed
 
@@ -86,7 +86,7 @@ def candidate_networks(
         for network, nodes in joined.items()
     }
 
-    def preference(network: Network) -> tuple[_Merit, int, int]:
+    def preference(network: ProbedNetwork) -> tuple[_Merit, int, int]:
         in_use = sum(network.members[node] in jobs[node].sockets[:1] for node in joined[network])
         return merits[network], in_use, nominal_speed(network, jobs)
 
@@ -103,7 +103,7 @@ def rdma_carries_data(jobs: Jobs, nodes: Collection[str]) -> bool:
     return all(jobs[node].transport.is_rdma for node in nodes)
 
 
-def sample_round(network: Network, nodes: list[str]) -> list[tuple[str, Endpoint]]:
+def sample_round(network: ProbedNetwork, nodes: list[str]) -> list[tuple[str, Endpoint]]:
     """Return a few transfers between these nodes that can run at the same time."""
     few = nodes[: 2 * _SAMPLED_PAIRS]
     return [(source, network.members[target]) for source, target in zip(few[::2], few[1::2], strict=False)]
@@ -117,7 +117,7 @@ def speed_samples(candidates: CandidateNetworks, jobs: Jobs, idle: Collection[st
     return [sample_round(network, nodes) for network in candidates.networks]
 
 
-def fastest(candidates: CandidateNetworks, jobs: Jobs, samples: list[Transfer]) -> list[Network]:
+def fastest(candidates: CandidateNetworks, jobs: Jobs, samples: list[TcpTransfer]) -> list[ProbedNetwork]:
     """Return the fastest network, with its equals. Nominal speed separates links that are all faster than the probe."""
     speeds = {network: speed for network in candidates.networks if (speed := sampled_gbps(network, samples))}
     if not speeds:  # so nothing speaks against any that the job uses
@@ -131,7 +131,9 @@ def fastest(candidates: CandidateNetworks, jobs: Jobs, samples: list[Transfer]) 
     return [n for n in rails if (":" in n.members[first].ip) == (":" in rails[0].members[first].ip)]
 
 
-def chosen_endpoints(candidates: CandidateNetworks, jobs: Jobs, samples: list[Transfer]) -> dict[str, list[Endpoint]]:
+def chosen_endpoints(
+    candidates: CandidateNetworks, jobs: Jobs, samples: list[TcpTransfer]
+) -> dict[str, list[Endpoint]]:
     """Return each joined node's endpoints on the winning networks."""
     networks = fastest(candidates, jobs, samples)
     return {node: [network.members[node] for network in networks] for node in candidates.nodes}

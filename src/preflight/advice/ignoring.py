@@ -10,7 +10,7 @@ from preflight.checks.fault import Fault
 from preflight.checks.view import ClusterView
 from preflight.errors import InputError
 from preflight.hosts import HostList, brief
-from preflight.hosts.ranges import Pattern, split_list
+from preflight.hosts.ranges import HostPattern, split_list
 from preflight.hosts.values import located
 from preflight.model.network import Endpoint
 
@@ -18,7 +18,7 @@ from preflight.model.network import Endpoint
 def _nodes_of(rule: str) -> set[str]:
     """Return the nodes that a rule is limited to, if any."""
     with located(f"--ignore {rule}"):
-        return {name for word in split_list(rule.partition(":")[2]) for name in Pattern.parse(word).expand()}
+        return {name for word in split_list(rule.partition(":")[2]) for name in HostPattern.parse(word).expand()}
 
 
 def require_listed_nodes(rules: Sequence[str], hosts: HostList | None) -> None:

@@ -10,7 +10,7 @@ from preflight.checks.fault import Fault
 from preflight.checks.hangs.absence import absence_fault, lacks_nodes
 from preflight.checks.hangs.blame import spell_ranks
 from preflight.checks.hangs.packets import DeadFlow, dead_flows, packet_fault
-from preflight.checks.hangs.ranks import Activity, fault_of
+from preflight.checks.hangs.ranks import RankActivity, fault_of
 from preflight.checks.hangs.waiting import ras_fault, stack_fault, waiting_ranks
 from preflight.model.live.observations import JobObservations
 from preflight.model.report import JobRank
@@ -31,7 +31,7 @@ def _amount(number: int) -> str:
     return f"{number / 1e6:,.1f} MB" if number >= 1e5 else f"{number:,} bytes"
 
 
-def _other_progress(seen: JobObservations, ranks: list[Activity], waiting: set[Activity]) -> str:
+def _other_progress(seen: JobObservations, ranks: list[RankActivity], waiting: set[RankActivity]) -> str:
     """Return what shows that a job works, although its sockets are silent."""
     if len(seen.ras) > 1 and seen.ras[0] != seen.ras[-1]:
         return "NCCL's counts of collectives grow."
@@ -49,7 +49,7 @@ def _other_progress(seen: JobObservations, ranks: list[Activity], waiting: set[A
     return ""
 
 
-def _mount_fault(seen: JobObservations, ranks: list[Activity]) -> Fault | None:
+def _mount_fault(seen: JobObservations, ranks: list[RankActivity]) -> Fault | None:
     if not (stalled := [rank for rank in ranks if rank.on_mount]):
         return None
     mounts = dict.fromkeys(path for rank in stalled for path in seen.samples[rank.member.node][-1].remote_mounts)
@@ -57,7 +57,7 @@ def _mount_fault(seen: JobObservations, ranks: list[Activity]) -> Fault | None:
     return fault_of(storage.NO_ANSWER, stalled, ranks, "warn", *more)
 
 
-def _unexplained(seen: JobObservations, ranks: list[Activity], dead: list[DeadFlow]) -> Fault:
+def _unexplained(seen: JobObservations, ranks: list[RankActivity], dead: list[DeadFlow]) -> Fault:
     job, more = seen.job, list(dict.fromkeys(map(str, dead)))
     if not ranks:
         more.append(f"torchrun runs on {len(job.nodes)} of {job.least_nodes} nodes, and has started no rank")
@@ -66,7 +66,7 @@ def _unexplained(seen: JobObservations, ranks: list[Activity], dead: list[DeadFl
     return fault_of(hangs.NO_RANK_STANDS_OUT, [], ranks, "warn", *more)
 
 
-def _state(rank: Activity, waiting: set[Activity], is_exchanging: bool) -> str:
+def _state(rank: RankActivity, waiting: set[RankActivity], is_exchanging: bool) -> str:
     if rank.is_gone or rank.is_stopped:
         return "gone" if rank.is_gone else "stopped"
     if is_exchanging or (rank.io_bytes and not rank.collective):
@@ -78,7 +78,7 @@ def assess_job(seen: JobObservations) -> JobAssessment:
     """Proof comes first, then any sign of progress, and only then what merely stands out."""
     job = seen.job
     everyone, launchers = (
-        [Activity(member, seen) for member in members if member.node in seen.samples]
+        [RankActivity(member, seen) for member in members if member.node in seen.samples]
         for members in (job.ranks, job.launchers)
     )
     ranks = [rank for rank in everyone if not rank.is_gone]

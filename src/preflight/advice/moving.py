@@ -17,7 +17,7 @@ from preflight.model.nccl import selection
 from preflight.model.network import Endpoint
 from preflight.model.settings import GLOO_IFNAME, NCCL_IFNAME, Settings
 from preflight.model.speeds import best_sample
-from preflight.model.topology import Network
+from preflight.model.topology import ProbedNetwork
 from preflight.text import rate
 
 _SLOWER_BELOW = 0.5
@@ -50,7 +50,7 @@ def _data_endpoints(view: ClusterView) -> Iterator[tuple[str, Endpoint]]:
             yield from ((GLOO_IFNAME, endpoint) for endpoint in job.gloo_endpoints)
 
 
-def _counterparts(view: ClusterView, network: Network) -> dict[Endpoint, bool]:
+def _counterparts(view: ClusterView, network: ProbedNetwork) -> dict[Endpoint, bool]:
     """Return all nodes' addresses that belong with a dead network, by name or subnet, and whether each link is up."""
     names = {endpoint.interface for endpoint in network.members.values()}
     subnets = set(map(subnet_of, network.members.values()))
@@ -63,7 +63,7 @@ def _counterparts(view: ClusterView, network: Network) -> dict[Endpoint, bool]:
     return {e: is_up for e, is_up in routable if e.interface in names or subnet_of(e) in subnets}
 
 
-def _is_shared(view: ClusterView, network: Network) -> bool:
+def _is_shared(view: ClusterView, network: ProbedNetwork) -> bool:
     """Tell a dead network that is meant to join the nodes from one that each has for itself, such as docker0."""
     first = next(iter(network.members.values()))
     if is_loopback(first.ip) or is_link_local(first.ip) or first.interface.startswith(_CONTAINER_BRIDGES):
@@ -78,15 +78,15 @@ def _is_shared(view: ClusterView, network: Network) -> bool:
     return any(job.info.link(first.interface).kind == link.kind for n, job in view.jobs.items() if n != first.node)
 
 
-def _joined(view: ClusterView, network: Network, nodes: Collection[str]) -> list[str]:
+def _joined(view: ClusterView, network: ProbedNetwork, nodes: Collection[str]) -> list[str]:
     broken = broken_endpoints(view)
     return network.joins({node for node in nodes if network.members.get(node) not in broken})
 
 
-def abandoned_networks(view: ClusterView) -> list[Network]:
+def abandoned_networks(view: ClusterView) -> list[ProbedNetwork]:
     """Return the shared networks that would carry the job's data now, and that the choice avoids for a fault."""
     chosen = {endpoint for endpoints in view.chosen.values() for endpoint in endpoints}
-    alive: dict[Network, None] = {}
+    alive: dict[ProbedNetwork, None] = {}
     dead: defaultdict[str, dict[Endpoint, None]] = defaultdict(dict)
     for _, endpoint in _data_endpoints(view) if len(view.chosen) > 1 else ():
         if endpoint in chosen:
@@ -105,7 +105,7 @@ def abandoned_networks(view: ClusterView) -> list[Network]:
     ]
 
 
-def _sample_of(view: ClusterView, network: Network, idle: Collection[str]) -> list[tuple[str, Endpoint]]:
+def _sample_of(view: ClusterView, network: ProbedNetwork, idle: Collection[str]) -> list[tuple[str, Endpoint]]:
     """Where no two nodes are free of the fault, any direction that works still shows the network's speed."""
     ends = sorted(pair for pair in network.working if pair[0] != pair[1] and all(node in idle for node in pair))
     return sample_round(network, _joined(view, network, idle)) or sample_round(network, list(ends[0]) if ends else [])
@@ -118,7 +118,7 @@ def moving_samples(view: ClusterView, idle: Collection[str]) -> list[list[tuple[
     return [transfers for n in networks if (transfers := _sample_of(view, n, idle))] * _SAMPLES
 
 
-def _speeds(view: ClusterView, old: Network) -> tuple[tuple[float, str], tuple[float, str]]:
+def _speeds(view: ClusterView, old: ProbedNetwork) -> tuple[tuple[float, str], tuple[float, str]]:
     """Return the old and the new network's Gb/s, or 0 where it is unknown, each with the word for how it is known."""
     samples = [*view.observations.samples, *view.observations.moving_samples]
     before, after = best_sample(old, samples), best_sample(view.main, samples)
@@ -131,7 +131,7 @@ def _speeds(view: ClusterView, old: Network) -> tuple[tuple[float, str], tuple[f
     return (old_rating, "rated at"), (after.gbps, "measured at")
 
 
-def _cost(view: ClusterView, old: Network) -> str:
+def _cost(view: ClusterView, old: ProbedNetwork) -> str:
     """Return a sentence where leaving a network costs speed. Unknown speeds may hide any loss, so they count too."""
     (before, how_before), (after, how_after) = _speeds(view, old)
     if not before or not after:
@@ -146,7 +146,7 @@ def _cost(view: ClusterView, old: Network) -> str:
     )
 
 
-def _cut_off(view: ClusterView, old: Network, nodes: Collection[str]) -> set[str]:
+def _cut_off(view: ClusterView, old: ProbedNetwork, nodes: Collection[str]) -> set[str]:
     """Return the nodes without which the job could stay on a network."""
     rest = set(_joined(view, old, nodes))
     if len(rest) < 2:  # the probes cannot tell which end is at fault, but a link that is down can

@@ -38,7 +38,7 @@ def _piece(values: Iterable[float], size: int) -> bytes:
 class _Rank:
     """Each collective returns what is wrong with its result, if anything. Item i of an input is share + i % _PERIOD."""
 
-    def __init__(self, task: dict[str, Any], gpu: native.Gpu, nccl: native.Communicator) -> None:
+    def __init__(self, task: dict[str, Any], gpu: native.CudaDevice, nccl: native.Communicator) -> None:
         self._number, self._world_size, self._sizes = task["rank"], task["world_size"], task["sizes"]
         self._gpu, self._nccl = gpu, nccl
         self._shares = [share(rank) for rank in range(self._world_size)]
@@ -150,7 +150,7 @@ def _unique_id(task: dict[str, Any], nccl: native.Communicator) -> bytes:
 
 def _run_rank(task: dict[str, Any], tell: Callable[[object], None]) -> dict[str, object]:
     ranks.take_on_environment(task)
-    gpu = native.Gpu(task["gpu"])
+    gpu = native.CudaDevice(task["gpu"])
     nccl = native.Communicator(_library, gpu)
     tell({"phase": "ncclCommInitRank"})
     nccl.join(task["world_size"], _unique_id(task, nccl), task["rank"])

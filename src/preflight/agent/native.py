@@ -61,7 +61,7 @@ def load(path: str, signatures: dict[str, list[Any]]) -> ctypes.CDLL:
     return library
 
 
-class Gpu:
+class CudaDevice:
     """A GPU, in the context that NCCL then uses too. All work goes to the default stream, and so runs in order."""
 
     def __init__(self, ordinal: int) -> None:
@@ -100,7 +100,7 @@ class Gpu:
 
 
 class Communicator:
-    def __init__(self, path: str, gpu: Gpu) -> None:
+    def __init__(self, path: str, gpu: CudaDevice) -> None:
         self._nccl, self._gpu, self._handle = load(path, NCCL), gpu, c_void_p()
 
     def _text(self, name: str, argument: object) -> str:

@@ -22,7 +22,7 @@ def _stray_value(values: Any, expected: int, size: int) -> str:
     return f"got {wrong[0].item():g} in place of {expected}, in {size:,} bytes" if wrong.numel() else ""
 
 
-class Rank:
+class TorchRank:
     """One member of the process group. Each collective returns what is wrong with its result, if anything."""
 
     def __init__(self, number: int, world_size: int, device: Any, all_reduce_sizes: list[int]) -> None:

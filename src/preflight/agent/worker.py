@@ -43,7 +43,7 @@ def _run_rank(task: dict[str, Any], tell: Callable[[object], None]) -> dict[str,
     """Join the process group, and run and check each collective."""
     ranks.take_on_environment(task)
     warnings.simplefilter("ignore", FutureWarning)  # newer releases of torch have renamed some of the calls
-    rank = operations.Rank(task["rank"], task["world_size"], _take_device(task["gpu"]), task["sizes"])
+    rank = operations.TorchRank(task["rank"], task["world_size"], _take_device(task["gpu"]), task["sizes"])
 
     tell({"phase": "init_process_group"})
     if rank.number:

@@ -15,7 +15,7 @@ from preflight.model.network import Endpoint
 from preflight.model.observations import Observations
 from preflight.model.ranks import backend_of
 from preflight.model.speeds import Speeds, speeds_of
-from preflight.model.topology import Network, Topology
+from preflight.model.topology import ProbedNetwork, Topology
 
 
 def job_attempt(observations: Observations) -> Attempt | None:
@@ -45,7 +45,7 @@ class ClusterView:
         self.job_logs = logs_of(self.as_job)
 
     @cached_property
-    def main(self) -> Network:
+    def main(self) -> ProbedNetwork:
         """The best network. A node that is not on it is held to its most promising endpoint."""
         topology, members = self.topology, {node: endpoints[0] for node, endpoints in self.chosen.items()}
         for home, _ in Counter(map(topology.network_of.__getitem__, members.values())).most_common(1):

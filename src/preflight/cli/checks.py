@@ -83,7 +83,7 @@ def options_from(flags: dict[str, Any]) -> Options:
     return Options(**{**flags, "env": _variables(flags["env"])})
 
 
-def _previous_sweep(options: Options, hosts: HostList, files: output.Destinations) -> str | None:
+def _previous_sweep(options: Options, hosts: HostList, files: output.OutputFiles) -> str | None:
     """Return the report of the last sweep: the one that is named, or else one beside those that this sweep writes."""
     from preflight.report.previous import last_whole_sweep
     from preflight.saved import load_report
@@ -98,14 +98,14 @@ def _previous_sweep(options: Options, hosts: HostList, files: output.Destination
 class _Inputs:
     hosts: HostList
     options: Options  # of the flags alone
-    files: output.Destinations
+    files: output.OutputFiles
 
     @classmethod
     def read(cls, flags: dict[str, Any]) -> _Inputs:
         from preflight.transport.kube import find_hosts
 
         source, exclude, ask_pass = flags.pop("hosts"), flags.pop("exclude"), flags.pop("ask_pass")
-        files = output.Destinations.take_from(flags)
+        files = output.OutputFiles.take_from(flags)
         options = options_from(flags)
         hosts = find_hosts(source, exclude, options)
         if options.need and options.need > len(hosts.hosts):
@@ -230,7 +230,7 @@ def run(command: Sequence[str], **flags: Any) -> int:
     """
     if is_in_slurm_hook() and not (command or any(flags.get(name) for name in ("hosts", "pods", "kube_nodes"))):
         # The job's other nodes cannot be reached from there, and their faults must not drain this one.
-        return check_this_machine(flags["format_name"], flags["gpus"], files=output.Destinations.take_from(flags))
+        return check_this_machine(flags["format_name"], flags["gpus"], files=output.OutputFiles.take_from(flags))
     return _check_and_launch(command, **flags) if command else _check_and_show(**flags)
 
 

@@ -45,7 +45,7 @@ _OWN_HELP = {
 
 
 def _coordinate(
-    files: output.Destinations, format_name: str, strict: bool, notes: list[str], shown: list[Report], setup: Setup
+    files: output.OutputFiles, format_name: str, strict: bool, notes: list[str], shown: list[Report], setup: Setup
 ) -> Outcome:
     from preflight.gate.node_zero import coordinate
     from preflight.hosts import Host
@@ -112,7 +112,7 @@ def _gate(
 
     if not 0 < join_timeout <= _DAY_SECONDS:
         raise InputError(f"--join-timeout: {join_timeout:g} is not a number of seconds above 0 and within a day")
-    files = output.Destinations.take_from(flags)
+    files = output.OutputFiles.take_from(flags)
     options = options_from(flags)
     if options.ignore:
         from preflight.advice.ignoring import require_listed_nodes

@@ -41,7 +41,7 @@ def inspect(job: str | None, seconds: float, ras: bool, format_name: str, strict
     if not 0 < seconds <= _MOST_SECONDS:
         raise InputError(f"--seconds: {seconds:g} is not a number of seconds above 0, and at most an hour")
     source, exclude, ask_pass = flags.pop("hosts"), flags.pop("exclude"), flags.pop("ask_pass")
-    files, options = output.Destinations(flags.pop("output")), options_from({**flags, "env": ()})
+    files, options = output.OutputFiles(flags.pop("output")), options_from({**flags, "env": ()})
     if job and options.pods:
         raise InputError("--job and --pods both name the hosts; give one")
     if job:

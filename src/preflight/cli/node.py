@@ -25,7 +25,7 @@ def check_this_machine(
     gpus: int | None,
     rdma_ports: int | None = None,
     gpu_timeout: float = _GPU_SECONDS,
-    files: output.Destinations | None = None,
+    files: output.OutputFiles | None = None,
 ) -> int:
     options = Options(gpus=gpus, gpu_timeout=gpu_timeout, storage_timeout=_STORAGE_SECONDS)
     status = 0

@@ -73,7 +73,7 @@ def _format_of(path: str) -> str:
 
 
 @dataclass(frozen=True)
-class Destinations:
+class OutputFiles:
     """The files that a command writes."""
 
     reports: Sequence[str] = ()
@@ -81,7 +81,7 @@ class Destinations:
     bad_hosts: str | None = None
 
     @classmethod
-    def take_from(cls, flags: dict[str, Any]) -> Destinations:
+    def take_from(cls, flags: dict[str, Any]) -> OutputFiles:
         """Remove the flags that name files from a command's flags."""
         return cls(flags.pop("output"), flags.pop("good_hosts"), flags.pop("bad_hosts"))
 

@@ -30,7 +30,7 @@ def report(path: str, format_name: str, outputs: tuple[str, ...]) -> int:
     """
     from preflight.saved import load_report
 
-    files = output.Destinations(outputs)
+    files = output.OutputFiles(outputs)
     files.check([path])
     saved = load_report(path)
     files.save(saved)

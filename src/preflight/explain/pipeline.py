@@ -58,12 +58,12 @@ def read_logs(sources: Sequence[str]) -> LogReading:
 
 
 def _reading(logs: JobLogs) -> LogReading:
-    judged = last_run(logs)
-    notes = [] if judged is logs else ["The job was started more than once. Only its last run is judged."]
+    last = last_run(logs)
+    notes = [] if last is logs else ["The job was started more than once. Only its last run is judged."]
     return LogReading(
-        candidates=candidates_in(judged),
-        nodes=judged.nodes,
+        candidates=candidates_in(last),
+        nodes=last.nodes,
         place=logs.place,
-        made_progress=made_progress(judged),
+        made_progress=made_progress(last),
         notes=notes,
     )

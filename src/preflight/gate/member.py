@@ -79,7 +79,7 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
     arguments: dict[str, object] = msgspec.field(default_factory=dict)
 
 
-class Member:
+class GateMember:
     """The conversation with node 0, from its greeting to the verdict."""
 
     def __init__(self, setup: Setup, node_zero: client.SocketChannel) -> None:
@@ -226,7 +226,7 @@ class _Search:
 
     def _follow(self, port: int, seconds: float) -> Outcome:
         channel, greeting = self._setup.connect(port, seconds)
-        return Member(self._setup, channel).follow(greeting)
+        return GateMember(self._setup, channel).follow(greeting)
 
     def _spare_ports_due(self, failure: client.CannotJoin) -> list[int]:
         is_news = failure.port_is_taken and not self._port_was_taken
@@ -285,7 +285,9 @@ def look_for_other_node_zero(setup: Setup, identity: str, joining_over: threadin
         try:
             channel, greeting = setup.connect(setup.job.port, setup.options.connect_timeout)
             if greeting.server != identity and setup.job.matches(greeting.job):
-                Member(setup, channel).follow(greeting)  # the other one finds rank 0 taken twice, and tells everyone
+                GateMember(setup, channel).follow(
+                    greeting
+                )  # the other one finds rank 0 taken twice, and tells everyone
             return
         except client.CannotJoin as error:
             if error.port_is_taken:

@@ -20,9 +20,9 @@ from preflight.deepspeed import EnvFile
 from preflight.errors import INTERRUPTED, InputError
 from preflight.gate import client
 from preflight.gate import messages as wire
-from preflight.gate.member import Member, Outcome, Setup, look_for_other_node_zero
-from preflight.gate.roster import Node, Roster
-from preflight.gate.server import Link, Server
+from preflight.gate.member import GateMember, Outcome, Setup, look_for_other_node_zero
+from preflight.gate.roster import JoinedNode, Roster
+from preflight.gate.server import MemberConnection, Server
 from preflight.gate.verdict import for_all_nodes
 from preflight.hosts import Host, HostList
 from preflight.launch import start
@@ -42,7 +42,7 @@ Present = Callable[[Report], None]
 _FAREWELL_SECONDS = 3.0
 
 
-def _job_options(options: Options, nodes: list[Node]) -> Options:
+def _job_options(options: Options, nodes: list[JoinedNode]) -> Options:
     """Add what the nodes' own command lines say. Each node keeps its own variables, so none are passed on."""
     joined = {node.name: node.process for node in nodes if node.links}
     # An operator may call the master localhost on the master alone.
@@ -59,7 +59,7 @@ def _job_options(options: Options, nodes: list[Node]) -> Options:
     )
 
 
-def _gpu_events(nodes: list[Node]) -> Iterator[GateEvent]:
+def _gpu_events(nodes: list[JoinedNode]) -> Iterator[GateEvent]:
     """Yield what the processes of each node show about its GPUs, which its one agent cannot see."""
     for node in nodes:
         count = len(node.links)
@@ -73,14 +73,14 @@ def _gpu_events(nodes: list[Node]) -> Iterator[GateEvent]:
 class _Checks:
     """The survey of the nodes that have joined, and the verdict for them all."""
 
-    def __init__(self, setup: Setup, nodes: list[Node], strict: bool, notes: list[str]) -> None:
+    def __init__(self, setup: Setup, nodes: list[JoinedNode], strict: bool, notes: list[str]) -> None:
         self._setup, self._strict, self._notes = setup, strict, notes
         self._nodes = {node.name: node for node in nodes}
         self._links = {link: node.name for node in nodes for link in node.links}
         self._has_command = setup.process.has_command
         self._stopwatch = Stopwatch()
 
-    def _host(self, node: Node) -> Host:
+    def _host(self, node: JoinedNode) -> Host:
         """A node that did not join is taken for a pod if node 0 is one."""
         machine = node.process.pod_machine if node.links else "" if self._setup.pod else None
         return Host(node.name, machine=machine and one_line(machine)[:253])
@@ -117,7 +117,7 @@ class _Checks:
         report = replace(self._stopwatch.report(assessment), command="gate")
         return start.without_launch_options(report) if self._has_command else report
 
-    def _job_links(self, assessment: Assessment) -> list[Link]:
+    def _job_links(self, assessment: Assessment) -> list[MemberConnection]:
         """Return the processes that start COMMAND, in the order of their ranks in the job."""
         if not self._has_command:
             return [link for link, node in self._links.items() if node not in assessment.view.observations.lost]
@@ -130,7 +130,7 @@ class _Checks:
         idle = self._links.keys() - set(self._job_links(assessment))
         return msgspec.structs.replace(verdict, idle_ranks=sorted(link.process.rank for link in idle))
 
-    async def _prepare(self, assessment: Assessment, report: Report) -> dict[Link, str]:
+    async def _prepare(self, assessment: Assessment, report: Report) -> dict[MemberConnection, str]:
         """Give every process its settings, and return the objections. None starts before all have agreed."""
         infos, links = assessment.view.observations.nodes, self._job_links(assessment)
         is_whole = len(assessment.job_nodes) == len(self._nodes)
@@ -149,7 +149,9 @@ class _Checks:
         asking = (link.ask(settings(self._links[link], rank), timeout) for rank, link in enumerate(links))
         return {link: answer for link, answer in zip(links, await asyncio.gather(*asking), strict=True) if answer}
 
-    def _reassess(self, assessment: Assessment, objections: Mapping[Link, str], interrupted: bool) -> Assessment:
+    def _reassess(
+        self, assessment: Assessment, objections: Mapping[MemberConnection, str], interrupted: bool
+    ) -> Assessment:
         """Add what has happened since the survey."""
         observations = assessment.view.observations
         lost = {
@@ -205,10 +207,10 @@ class _Checks:
 def _own_part(setup: Setup, connection: socket.socket) -> Outcome:
     """Take part as any other process does, over a pair of sockets."""
     channel = client.SocketChannel(connection, setup.options.start_timeout)
-    return Member(setup, channel).follow(client.await_greeting(channel, setup.options.start_timeout))
+    return GateMember(setup, channel).follow(client.await_greeting(channel, setup.options.start_timeout))
 
 
-async def _gather(server: Server, setup: Setup, stop: asyncio.Event) -> list[Node] | None:
+async def _gather(server: Server, setup: Setup, stop: asyncio.Event) -> list[JoinedNode] | None:
     """Return the nodes, or None where a signal came first."""
     joining_over = threading.Event()
 
@@ -230,7 +232,7 @@ async def _gather(server: Server, setup: Setup, stop: asyncio.Event) -> list[Nod
         await server.stop_listening()
 
 
-def _with_need_in_nodes(setup: Setup, nodes: list[Node], server: Server) -> Setup:
+def _with_need_in_nodes(setup: Setup, nodes: list[JoinedNode], server: Server) -> Setup:
     """Only now is it known how many nodes the processes make. torchrun's --nnodes counts processes."""
     options, count = setup.options, setup.process.count
     if not options.need or len(nodes) == count:

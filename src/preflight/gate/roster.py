@@ -13,7 +13,7 @@ from typing import NoReturn
 from preflight.errors import InputError
 from preflight.gate import messages as wire
 from preflight.gate.member import Setup
-from preflight.gate.server import Link, Server
+from preflight.gate.server import MemberConnection, Server
 from preflight.text import one_line
 
 _TWIN_SECONDS = 5.0  # a live process that is wrongly taken for dead connects again, so this may be short
@@ -21,11 +21,11 @@ _LATE_ARRIVAL_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class Node:
+class JoinedNode:
     """The processes of one machine, by rank. The first runs the agent. A node that did not join has none."""
 
     name: str
-    links: list[Link]
+    links: list[MemberConnection]
     absence: str = ""
 
     @property
@@ -64,17 +64,17 @@ def _contradiction(own: wire.Process, other: wire.Process) -> str:
 class Roster:
     def __init__(self, server: Server, setup: Setup) -> None:
         self._server, self._setup = server, setup
-        self._links: dict[int, Link] = {}
+        self._links: dict[int, MemberConnection] = {}
         self._departed: dict[int, str] = {}
 
-    async def _next_arrival(self, deadline: float) -> Link | None:
+    async def _next_arrival(self, deadline: float) -> MemberConnection | None:
         if not self._server.arrivals.empty():
             return self._server.arrivals.get_nowait()
         with suppress(asyncio.TimeoutError):
             return await asyncio.wait_for(self._server.arrivals.get(), deadline - time.monotonic())
         return None
 
-    async def gather(self) -> list[Node]:
+    async def gather(self) -> list[JoinedNode]:
         """Wait until every process is there, or the deadline has passed. Raises InputError."""
         count = self._setup.process.count
         deadline = self._setup.deadline if self._server.ports else 0  # with no port, nobody can come
@@ -93,7 +93,7 @@ class Roster:
         await self._call_roll([link for link in self._links.values() if link.addresses is None])
         return self._nodes()
 
-    async def _admit(self, link: Link) -> None:
+    async def _admit(self, link: MemberConnection) -> None:
         process = link.process
         problem = _contradiction(self._setup.process, process)
         if not problem and (earlier := self._links.get(process.rank)):
@@ -105,7 +105,7 @@ class Roster:
             await self._refuse_everyone(problem, link)
         self._links[process.rank] = link
 
-    async def _refuse_everyone(self, problem: str, latest: Link) -> NoReturn:
+    async def _refuse_everyone(self, problem: str, latest: MemberConnection) -> NoReturn:
         """Tell those that are there, and for a while those that come, so that none waits for its deadline."""
         links = [*self._links.values(), latest]
         for link in links:
@@ -116,7 +116,7 @@ class Roster:
                 late.send(wire.BadInput(problem))
         raise InputError(problem)
 
-    async def _call_roll(self, links: list[Link]) -> None:
+    async def _call_roll(self, links: list[MemberConnection]) -> None:
         """Learn the addresses of these processes, and free the ranks of those that died, which may come back."""
         timeout = self._setup.options.agent_timeout
         objections = await asyncio.gather(*(link.ask(wire.RollCall(), timeout) for link in links))
@@ -125,21 +125,21 @@ class Roster:
                 del self._links[link.process.rank]
                 self._departed[link.process.rank] = f"{one_line(link.process.hostname)} had joined, but {objection}"
 
-    def _nodes(self) -> list[Node]:
-        machines: defaultdict[tuple[str, str], list[Link]] = defaultdict(list)
+    def _nodes(self) -> list[JoinedNode]:
+        machines: defaultdict[tuple[str, str], list[MemberConnection]] = defaultdict(list)
         for _, link in sorted(self._links.items()):
             machines[link.process.hostname, link.process.machine].append(link)
-        nodes: dict[int, Node] = {}
+        nodes: dict[int, JoinedNode] = {}
         names: set[str] = set()
         for (hostname, _), links in machines.items():
             rank, name = links[0].process.rank, one_line(links[0].process.pod or hostname)[:253]
             if name in names:  # cloned machines can share a host name
                 name = f"{name}-rank{rank}"
             names.add(name)
-            nodes[rank] = Node(name, links)
+            nodes[rank] = JoinedNode(name, links)
         present = [[link.process.rank for link in links] for links in machines.values()]
         for rank, name in absent_names(present, self._setup.process.count).items():
-            nodes[rank] = Node(f"missing-{name}" if name in names else name, [], self._absence(rank))
+            nodes[rank] = JoinedNode(f"missing-{name}" if name in names else name, [], self._absence(rank))
         return [node for _, node in sorted(nodes.items())]
 
     def _absence(self, rank: int) -> str:

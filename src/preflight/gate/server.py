@@ -24,13 +24,13 @@ _SEGMENT_BYTES = 1000
 _ENDED = "its preflight gate has ended"
 
 
-class Link(asyncio.Protocol):
+class MemberConnection(asyncio.Protocol):
     """The connection to one process. Once the process runs the agent, it is that agent's `Pipe`."""
 
     process: wire.Process
     _transport: asyncio.Transport
 
-    def __init__(self, greeting: wire.Greeting, on_hello: Callable[[Link, wire.Hello], None]) -> None:
+    def __init__(self, greeting: wire.Greeting, on_hello: Callable[[MemberConnection, wire.Hello], None]) -> None:
         self.reader = asyncio.StreamReader(MAX_MESSAGE_BYTES)
         self.peer_address = ""
         self.reached_node_zero_at = ""
@@ -156,12 +156,12 @@ class Server:
 
     def __init__(self, token: str, job: JobIdentity) -> None:
         self.identity = wire.new_nonce()
-        self.arrivals: asyncio.Queue[Link] = asyncio.Queue()
+        self.arrivals: asyncio.Queue[MemberConnection] = asyncio.Queue()
         self.turned_away = ""  # what was wrong with the last process that was
         self.ports: list[int] = []  # on which it listens
         self._token, self._job = token, job
-        self._strangers: dict[Link, None] = {}  # oldest first
-        self._admitted: list[Link] = []
+        self._strangers: dict[MemberConnection, None] = {}  # oldest first
+        self._admitted: list[MemberConnection] = []
         self._listeners: dict[socket.socket, asyncio.Task[None]] = {}
         self._beating = asyncio.create_task(self._beat())
 
@@ -201,16 +201,16 @@ class Server:
 
     async def adopt(self, connection: socket.socket) -> None:
         """Greet a connected socket."""
-        link = Link(wire.Greeting(self.identity, wire.new_nonce(), self._job), self._on_hello)
+        link = MemberConnection(wire.Greeting(self.identity, wire.new_nonce(), self._job), self._on_hello)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: link, connection)
         if not link.is_admitted:
             self._strangers[link] = None
 
-    def _turn_away(self, link: Link) -> None:
+    def _turn_away(self, link: MemberConnection) -> None:
         del self._strangers[link]
         link.drop()
 
-    def _on_hello(self, link: Link, hello: wire.Hello) -> None:
+    def _on_hello(self, link: MemberConnection, hello: wire.Hello) -> None:
         is_of_this_job = self._job.matches(hello.process.job)
         if not (is_of_this_job and wire.is_signed(self._token, hello, link.greeting, hello.nonce)):
             self.turned_away = (

@@ -7,7 +7,7 @@ import shlex
 
 from preflight.errors import InputError
 from preflight.hosts.entry import Entry
-from preflight.hosts.inventory import Inventory
+from preflight.hosts.inventory import AnsibleInventory
 from preflight.hosts.source import Source
 from preflight.hosts.values import located, quoted
 
@@ -23,7 +23,7 @@ def is_inventory(source: Source) -> bool:
 
 
 def parse_inventory(source: Source, notes: list[str]) -> list[Entry]:
-    inventory = Inventory()
+    inventory = AnsibleInventory()
     group, kind = "ungrouped", "hosts"
     for number, line in source.lines():
         line = line.rstrip(" ,")
@@ -45,7 +45,7 @@ def parse_inventory(source: Source, notes: list[str]) -> list[Entry]:
     return inventory.entries()
 
 
-def _add_host_line(inventory: Inventory, line: str, group: str, where: str) -> None:
+def _add_host_line(inventory: AnsibleInventory, line: str, group: str, where: str) -> None:
     words = _shell_words(line)
     variables = {}
     for position, word in enumerate(words[1:], 2):
@@ -58,7 +58,7 @@ def _add_host_line(inventory: Inventory, line: str, group: str, where: str) -> N
         inventory.add_hosts(words[0], variables, group, where)
 
 
-def _add_variable_line(inventory: Inventory, line: str, group: str, where: str) -> None:
+def _add_variable_line(inventory: AnsibleInventory, line: str, group: str, where: str) -> None:
     key, equals, value = line.partition("=")
     if not equals:
         raise InputError(f"a line under [{group}:vars] must be key=value")

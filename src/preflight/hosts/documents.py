@@ -8,7 +8,7 @@ from typing import Any
 from preflight.errors import InputError
 from preflight.hosts.columns import NAME_HEADINGS, Columns, heading_key
 from preflight.hosts.entry import Entry
-from preflight.hosts.inventory import Inventory
+from preflight.hosts.inventory import AnsibleInventory
 from preflight.hosts.lookalikes import refuse_table_without_heading
 from preflight.hosts.plain import parse_plain
 from preflight.hosts.ranges import Tally
@@ -166,7 +166,7 @@ class _Reader:
 
     def _ansible(self, document: dict[str, Any]) -> list[Entry]:
         """Read a YAML inventory, or the output of `ansible-inventory --list`, which keeps variables under _meta."""
-        inventory = Inventory()
+        inventory = AnsibleInventory()
         host_variables = _mapping(_mapping(document.get("_meta"), "_meta").get("hostvars"), "hostvars")
 
         def add_group(group: str, body: object) -> None:

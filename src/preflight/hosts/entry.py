@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from preflight.errors import InputError
-from preflight.hosts.ranges import Pattern
+from preflight.hosts.ranges import HostPattern
 from preflight.hosts.values import MAX_PORT, is_ipv6, is_number, port_number, quoted, slot_count, user_name
 
 # After a colon, these are likelier to be an SSH port than a number of processes.
@@ -22,7 +22,7 @@ _POSITION = re.compile(r"\+(?:n[0-9]+|e(?::[0-9]+)?)")
 class Entry:
     """What one place in a source says about one or more hosts."""
 
-    pattern: Pattern
+    pattern: HostPattern
     where: str
     address: str | None = None
     user: str | None = None
@@ -56,7 +56,7 @@ def parse_entry(word: str, where: str, *, colon_is_port: bool = False) -> Entry:
     else:
         host, number = _split_number(rest)
 
-    entry = Entry(Pattern.parse(host), where, user=user, excluded=word.startswith("^"))
+    entry = Entry(HostPattern.parse(host), where, user=user, excluded=word.startswith("^"))
     if number is not None and colon_is_port:
         entry.port = port_number(number)
     elif number is not None:

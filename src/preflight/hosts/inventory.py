@@ -11,7 +11,7 @@ from typing import NamedTuple
 from preflight.errors import InputError
 from preflight.hosts.entry import Entry, parse_entry
 from preflight.hosts.groups import service_groups
-from preflight.hosts.ranges import Pattern, Tally
+from preflight.hosts.ranges import HostPattern, Tally
 from preflight.hosts.values import host_name, interpreter, is_ipv6, located, port_number, quoted, slot_count, user_name
 
 _FIELDS = {
@@ -51,14 +51,14 @@ _Variables = dict[str, _Value]
 
 
 class _Mention(NamedTuple):
-    pattern: Pattern
+    pattern: HostPattern
     where: str
     group: str
     variables: _Variables
 
 
 @dataclass
-class Inventory:
+class AnsibleInventory:
     lines: list[_Mention] = field(default_factory=list)
     group_variables: defaultdict[str, _Variables] = field(default_factory=lambda: defaultdict(dict))
     parents: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -146,7 +146,7 @@ def _own_variables(lines: list[_Mention]) -> list[_Variables]:
 
 
 def _entry(name: str, where: str, variables: _Variables) -> Entry:
-    entry = Entry(Pattern.parse(name), where)
+    entry = Entry(HostPattern.parse(name), where)
     for key, value in variables.items():
         with located(value.where):
             if "{{" in value.text:

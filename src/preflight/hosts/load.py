@@ -18,7 +18,7 @@ from preflight.hosts.groups import unpicked
 from preflight.hosts.host import Host, HostList
 from preflight.hosts.lookalikes import refuse_other_files
 from preflight.hosts.plain import parse_plain
-from preflight.hosts.ranges import Pattern
+from preflight.hosts.ranges import HostPattern
 from preflight.hosts.source import STDIN, Source, open_source
 from preflight.hosts.table import parse_table
 from preflight.hosts.values import is_ipv6, located, quoted
@@ -107,7 +107,7 @@ def _named_apart(entries: list[Entry], label: str, notes: list[str]) -> list[Ent
         is_dual_stack = len(own) == 2 and sum(map(is_ipv6, own)) == 1
         if len(own) > 1 and not is_dual_stack:
             notes.append(f"{label}: {quoted(name)} stands beside several addresses, so hosts are named by address")
-            return [replace(e, pattern=Pattern.parse(e.address), address=None) if e.address else e for e in entries]
+            return [replace(e, pattern=HostPattern.parse(e.address), address=None) if e.address else e for e in entries]
     return entries
 
 

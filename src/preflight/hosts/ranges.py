@@ -28,7 +28,7 @@ class _Span:
 
 
 @dataclass(frozen=True, slots=True)
-class Pattern:
+class HostPattern:
     """A name with its ranges read but not expanded, so that its size is known first."""
 
     text: str
@@ -36,7 +36,7 @@ class Pattern:
     brackets: tuple[tuple[_Span, ...], ...]
 
     @classmethod
-    def parse(cls, text: str) -> Pattern:
+    def parse(cls, text: str) -> HostPattern:
         if "[" not in text and "]" not in text:
             return cls(text, (host_name(text),), ())
         pieces = _BRACKET.split(text)
@@ -73,7 +73,7 @@ class Tally:
         self._hosts = 0
         self._mentions = 0
 
-    def add(self, pattern: Pattern, port: int | None = None) -> None:
+    def add(self, pattern: HostPattern, port: int | None = None) -> None:
         size = pattern.size()
         self._mentions += size
         if (pattern.text, port) not in self._seen:

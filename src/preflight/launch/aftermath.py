@@ -35,7 +35,7 @@ if not os.fork():
 
 
 @dataclass(frozen=True)
-class Attempt:
+class JobStart:
     """One start of the job. `hosts` are its nodes."""
 
     id: str
@@ -102,7 +102,7 @@ class Watcher:
     A node cannot tell that from a jump host that restarts, since all its connections simply close in both cases.
     """
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: JobStart) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _WATCHER],
             stdin=subprocess.PIPE,

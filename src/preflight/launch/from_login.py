@@ -19,11 +19,11 @@ from preflight.deepspeed import read_env_file
 from preflight.errors import InputError
 from preflight.hosts import HostList, brief
 from preflight.launch import start
-from preflight.launch.aftermath import ATTEMPT_VARIABLE, Attempt, Watcher
+from preflight.launch.aftermath import ATTEMPT_VARIABLE, JobStart, Watcher
 from preflight.launch.command import Command
 from preflight.launch.job import Job
 from preflight.launch.launchers import NodePlace, variables_on, words_on
-from preflight.launch.link import Link
+from preflight.launch.link import KeeperConnection
 from preflight.launch.log_files import LogFiles
 from preflight.launch.screen import Screen
 from preflight.launch.silence import inspect_when_silent
@@ -80,7 +80,7 @@ class _Failure:
     """An attempt that has failed, and what a restart needs to know of it."""
 
     ending: Ending
-    attempt: Attempt
+    attempt: JobStart
     started: Assessment
     failed: Assessment
     ends_by: Mapping[str, float]
@@ -89,17 +89,17 @@ class _Failure:
 def _no_such_command(program: str, folder: str, lacking: Mapping[str, Readiness]) -> str:
     node, answer = next(iter(lacking.items()))
     if os.path.isabs(program):
-        advice = "That file is missing there, or is not executable. Install it at the same path on every node."
+        fix = "That file is missing there, or is not executable. Install it at the same path on every node."
     elif os.sep in program:
         where = folder if answer.entered else f"the login's folder, since {folder} cannot be entered"
-        advice = f"It was looked for in {where}. Copy it there and make it executable, or give its full path."
+        fix = f"It was looked for in {where}. Copy it there and make it executable, or give its full path."
     else:
-        advice = (
+        fix = (
             f"It was looked for in the PATH of {node}, which is {answer.path}. "
             "Activate the job's environment here first, if the nodes have it at the same path. Otherwise give the "
             "command's full path, or --python with the job's interpreter, or --remote-prefix 'module load NAME &&'."
         )
-    return f"no such command on {brief(lacking)}: {program}. {advice}"
+    return f"no such command on {brief(lacking)}: {program}. {fix}"
 
 
 def _addresses(view: ClusterView, node: str, reached_at: str) -> list[str]:
@@ -146,7 +146,7 @@ class Launch:
         self._log_files = LogFiles(options.log_dir) if options.log_dir else None
         self._earlier_faults: list[EarlierFault] = []
         self._times_started = 0
-        self._unconfirmed: dict[str, Attempt] = {}  # the nodes where preflight could not see an attempt to its end
+        self._unconfirmed: dict[str, JobStart] = {}  # the nodes where preflight could not see an attempt to its end
 
     def _command_on(self, node: str, words: list[str]) -> list[str]:
         template = self._torchrun.local_addr
@@ -201,7 +201,7 @@ class Launch:
         return answers, [remark] if elsewhere else []
 
     async def _run_job(
-        self, cluster: Cluster, connect: Connect, attempt: Attempt, starts: Mapping[str, Start], stop: asyncio.Event
+        self, cluster: Cluster, connect: Connect, attempt: JobStart, starts: Mapping[str, Start], stop: asyncio.Event
     ) -> Job | None:
         """Give each node a keeper, and run the job. Return None if a node is lost before anything has started."""
         view, job_nodes = cluster.assessment.view, cluster.assessment.job_nodes
@@ -219,7 +219,7 @@ class Launch:
         hosts, screen = {host.name: host for host in self._hosts.hosts}, Screen(self._job_stdout)
         links = {}
         for node, own in starts.items():
-            link = Link(cluster.agents.pop(node), attempt.keeper(node), partial(connect, hosts[node]))
+            link = KeeperConnection(cluster.agents.pop(node), attempt.keeper(node), partial(connect, hosts[node]))
             links[link] = replace(own, env={**own.env, ATTEMPT_VARIABLE: attempt.id})
             if self._log_files:
                 screen.open_log(node, self._log_files)
@@ -278,7 +278,7 @@ class Launch:
                 return Ending(stop.is_set(), obstacle or "the run was stopped")
             starts = self._starts(assessment, report, readiness)
             hosts = replace(self._hosts, hosts=[host for host in self._hosts.hosts if host.name in starts])
-            attempt = Attempt(secrets.token_hex(8), hosts, self._options)
+            attempt = JobStart(secrets.token_hex(8), hosts, self._options)
             job = await self._run_job(cluster, connect, attempt, starts, stop)
         if job and (stop.is_set() or not job.failures):
             return Ending(stop.is_set(), remarks=job.remarks)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from preflight.hosts import brief
-from preflight.launch.link import Link
+from preflight.launch.link import KeeperConnection
 from preflight.launch.part import LEAST_BYTES, MOST_BYTES, Part
 from preflight.launch.screen import Screen
 from preflight.model import calls
@@ -41,7 +41,7 @@ def _how_it_exited(status: int) -> str:
 class Job:
     def __init__(
         self,
-        starts: Mapping[Link, Start],
+        starts: Mapping[KeeperConnection, Start],
         peers: Mapping[str, Peer],
         options: Options,
         least_nodes: int,

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _RETRY_SECONDS = 5.0
 
 
-class Link:
+class KeeperConnection:
     """A call waits for as long as it takes, and is repeated on the next connection."""
 
     def __init__(self, agent: Agent, keeper: str, log_in: Callable[[], Awaitable[Pipe]]) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from preflight.causes import access
-from preflight.launch.link import Link
+from preflight.launch.link import KeeperConnection
 from preflight.launch.relay import Excerpt, Stream
 from preflight.launch.screen import STDERR, STDOUT, Screen
 from preflight.model import calls
@@ -20,7 +20,7 @@ _WITNESS_SECONDS = 6.0
 
 
 class Part:
-    def __init__(self, link: Link, peer: Peer, start: Start, kept_bytes: int) -> None:
+    def __init__(self, link: KeeperConnection, peer: Peer, start: Start, kept_bytes: int) -> None:
         self.node, self.link, self.peer, self.start = link.node, link, peer, start
         self.excerpt = Excerpt(kept_bytes)
         self.status: int | None = None  # of COMMAND

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from preflight.hosts import fold
-from preflight.hosts.ranges import Pattern, split_list
+from preflight.hosts.ranges import HostPattern, split_list
 from preflight.model.launch import Readiness
 from preflight.transport.slurm import GPU_VARIABLES
 
@@ -15,7 +15,7 @@ def _node_list(nodes: Sequence[str]) -> str:
     """Spell the nodes in the order of their ranks, since programs take the first for their master."""
     for first in (0, 1):
         text = ",".join([*nodes[:first], fold(nodes[first:])])
-        if [name for word in split_list(text) for name in Pattern.parse(word).expand()] == list(nodes):
+        if [name for word in split_list(text) for name in HostPattern.parse(word).expand()] == list(nodes):
             return text
     return ",".join(nodes)
 

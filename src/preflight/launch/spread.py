@@ -119,10 +119,12 @@ def started_once(
     """
     assert report.recommendation
     command = Command.read(first.command)
-    step, advice = command.spreader, report.recommendation
+    step, recommended = command.spreader, report.recommendation
     assert step
     own = next(iter(by_node.values()))
-    is_wrapped = command.takes_own_settings and bool(advice.node_env or advice.unset or command.step("torchrun"))
+    is_wrapped = command.takes_own_settings and bool(
+        recommended.node_env or recommended.unset or command.step("torchrun")
+    )
     ranks = () if is_wrapped else ("NODE_RANK", "PET_NODE_RANK")  # every rank would get the first node's
     values = {name: value for name, value in {**given, **own}.items() if name not in (*ranks, *first.unset)}
     start = replace(first, env={name: value for name, value in first.env.items() if name not in ranks})

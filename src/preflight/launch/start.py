@@ -62,10 +62,10 @@ def _fix_and_repeat(report: Report) -> str:
 
 def _remaining_failures(report: Report) -> str:
     codes = ", ".join(dict.fromkeys(f.code for f in report.findings if f.severity == "fail" and not f.mended))
-    reason, advice = f"no setting fixes {codes or 'the failures'}", report.recommendation
-    if not advice or unfixed_failures(report):
+    reason, recommended = f"no setting fixes {codes or 'the failures'}", report.recommendation
+    if not recommended or unfixed_failures(report):
         return f"{reason}.\n{_fix_and_repeat(report)}"
-    left_out = [*advice.exclude, *advice.exclude_to_keep_speed]
+    left_out = [*recommended.exclude, *recommended.exclude_to_keep_speed]
     return _ways_on(reason, {f"To go on without {brief(left_out)}": _without(left_out, report)})
 
 
@@ -89,18 +89,18 @@ def settings_obstacle(report: Report, strict: bool, allow_slower: bool, need: in
     """Return why the recommended settings may not be applied and what to type next, or nothing."""
     if report.interrupted:
         return "the run was stopped"
-    advice, left_out = report.recommendation, _left_out(report)
-    if need and advice and (working := len(report.nodes) - len(left_out)) < need:
+    recommended, left_out = report.recommendation, _left_out(report)
+    if need and recommended and (working := len(report.nodes) - len(left_out)) < need:
         return _too_few(report, working, need)
     is_excused = all(own and all(finding.ignored for finding in own) for own in left_out.values())
-    if not advice or unfixed_failures(report) or not (need or is_excused):
+    if not recommended or unfixed_failures(report) or not (need or is_excused):
         return _remaining_failures(report)
-    if advice.costs and not allow_slower:
-        nodes = [] if need else advice.exclude_to_keep_speed  # or they would have been left out
+    if recommended.costs and not allow_slower:
+        nodes = [] if need else recommended.exclude_to_keep_speed  # or they would have been left out
         ways = {f"To keep the speed, leave out {brief(nodes)}": _without(nodes, report)} if nodes else {}
         ways["To accept the lower speed"] = _again("--allow-slower")
         return _ways_on("the settings that work cost speed", ways)
-    unused = {*left_out, *advice.spares}
+    unused = {*left_out, *recommended.spares}
     if strict and any(f.severity == "warn" and not (f.nodes and unused.issuperset(f.nodes)) for f in report.findings):
         return "there are warnings, and --strict is given"
     return ""
@@ -139,18 +139,18 @@ def settings_of(report: Report, node: str) -> dict[str, str]:
 def announcement(report: Report) -> list[str]:
     """Return what must be said before COMMAND starts: even under --allow-slower, the cost is named."""
     assert report.recommendation
-    advice, left_out = report.recommendation, _left_out(report)
+    recommended, left_out = report.recommendation, _left_out(report)
     by_reason = group_by(left_out, lambda node: reason_for(left_out[node]) or "the other nodes are faster without it")
     lines = [f"Leaving out {brief(nodes)} ({why})." for why, nodes in by_reason.items()]
-    if spares := advice.spares:
+    if spares := recommended.spares:
         lines.append(
             f"{brief(spares)} {'is a spare' if len(spares) == 1 else 'are spares'}, which the job does not need."
         )
     unused = {*left_out, *spares}
     where = f" on {brief(node.name for node in report.nodes if node.name not in unused)}" if unused else ""
     fixed = ", ".join(dict.fromkeys(finding.code for finding in report.findings if finding.mended))
-    settings = f" with settings that {'avoid' if advice.costs else 'fix'} {fixed}" if fixed else ""
-    return [*lines, f"Starting the job{where}{settings}.", *advice.costs]
+    settings = f" with settings that {'avoid' if recommended.costs else 'fix'} {fixed}" if fixed else ""
+    return [*lines, f"Starting the job{where}{settings}.", *recommended.costs]
 
 
 def without_launch_options(report: Report) -> Report:

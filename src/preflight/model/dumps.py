@@ -9,7 +9,7 @@ from preflight.model.live.readings import Frame
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class RecordedCall:
     """One collective, or one send or receive."""
 
     process_group: tuple[str, str]  # its name, which is the same on all members, and what it is for
@@ -53,5 +53,5 @@ class GroupStatus:
 @dataclass(frozen=True, slots=True)
 class Dump:
     pg_config: dict[str, GroupConfig]  # by name
-    entries: list[Entry] = field(default_factory=list)  # oldest first; it may hold only those that are pending
+    entries: list[RecordedCall] = field(default_factory=list)  # oldest first; it may hold only those that are pending
     pg_status: dict[str, GroupStatus] = field(default_factory=dict)  # by pg_id

@@ -18,7 +18,7 @@ from preflight.model.rdma_probes import RdmaSurvey
 from preflight.model.rendezvous import InitFileTrial, MasterTrial
 from preflight.model.routes import Routing
 from preflight.model.storage import FolderTrial
-from preflight.model.throughput import Transfer
+from preflight.model.throughput import TcpTransfer
 from preflight.options import Options
 
 
@@ -78,8 +78,8 @@ class Observations:
     sampled: bool = False
     port_scans: list[PortScan] = field(default_factory=list)  # of the ports that the kernel picks from
     routing: dict[str, Routing] = field(default_factory=dict)  # only of the nodes where a connection failed
-    samples: list[Transfer] = field(default_factory=list)  # brief, to compare networks
-    moving_samples: list[Transfer] = field(default_factory=list)  # brief, to price a move off a faulty network
+    samples: list[TcpTransfer] = field(default_factory=list)  # brief, to compare networks
+    moving_samples: list[TcpTransfer] = field(default_factory=list)  # brief, to price a move off a faulty network
     needs: Needs = field(default_factory=Needs)
     folders: list[FolderTrial] = field(default_factory=list)  # one for each --checkpoint-dir
     rdma: RdmaSurvey = field(default_factory=RdmaSurvey)
@@ -87,7 +87,7 @@ class Observations:
     init_file: InitFileTrial | None = None
     attempts: list[Attempt] = field(default_factory=list)
     products: list[Product] = field(default_factory=list)
-    transfers: list[Transfer] = field(default_factory=list)
+    transfers: list[TcpTransfer] = field(default_factory=list)
     counters: list[Reading] = field(default_factory=list)  # in order of time
     earlier_sweep: EarlierSweep | None = None
     job: JobOutcome | None = None  # of COMMAND, once it has failed on some node

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from preflight.model.observations import Observations
-from preflight.model.throughput import Throughput, Transfer
-from preflight.model.topology import Network, Pair, components
+from preflight.model.throughput import TcpTransfer, Throughput
+from preflight.model.topology import Pair, ProbedNetwork, components
 
 SLOW_SHARE = 0.6
 # Above the limit for slow, so that a link on the borderline does not join two groups one night and part them the next.
@@ -21,13 +21,13 @@ PAIRS_TO_CONFIRM = 2  # one slow pair between two groups could be that pair's ow
 Test = Callable[[Throughput], bool]
 
 
-def best_sample(network: Network, samples: Iterable[Transfer]) -> Throughput | None:
+def best_sample(network: ProbedNetwork, samples: Iterable[TcpTransfer]) -> Throughput | None:
     """Return the best brief transfer on a network, as noise only ever makes one slower."""
     own = (s.result for s in samples if network.members.get(s.target.node) == s.target and not s.result.error)
     return max(own, key=lambda result: result.gbps, default=None)
 
 
-def sampled_gbps(network: Network, samples: Iterable[Transfer]) -> float | None:
+def sampled_gbps(network: ProbedNetwork, samples: Iterable[TcpTransfer]) -> float | None:
     return best.gbps if (best := best_sample(network, samples)) else None
 
 
@@ -45,8 +45,8 @@ class Speeds:
 
     def __init__(
         self,
-        network: Network,
-        transfers: Iterable[Transfer],
+        network: ProbedNetwork,
+        transfers: Iterable[TcpTransfer],
         floor: float | None,
         nominal: Mapping[str, int],
         earlier_gbps: float = 0.0,
@@ -172,7 +172,7 @@ class Speeds:
         return {self.group_of[peer] for peer in peers if peer in self.group_of}
 
 
-def speeds_of(network: Network, observations: Observations) -> Speeds:
+def speeds_of(network: ProbedNetwork, observations: Observations) -> Speeds:
     """Return what was measured on a network. A node that was lost spoils its transfers, so those are left out."""
     alive = (
         t for t in observations.transfers if t.source in observations.nodes and t.target.node in observations.nodes

@@ -22,7 +22,7 @@ class Throughput:
 
 
 @dataclass(frozen=True, slots=True)
-class Transfer:
+class TcpTransfer:
     source: str
     target: Endpoint
     result: Throughput

@@ -67,7 +67,7 @@ def fewest_to_drop(nodes: list[str], conflicts: Iterable[Pair]) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class ProbedNetwork:
     """One endpoint for each member, and the probes between them."""
 
     members: dict[str, Endpoint]
@@ -130,7 +130,7 @@ class Topology:
         routing = self._routing.get(endpoint.node)
         return routing.macs.get(endpoint.device, "") if routing else ""
 
-    def shared_macs(self, network: Network) -> list[list[str]]:
+    def shared_macs(self, network: ProbedNetwork) -> list[list[str]]:
         """Return the groups of members that have one MAC address, and fail for it."""
         if len(network.working) == len(network.cells):
             return []
@@ -169,7 +169,7 @@ class Topology:
     def works(self, endpoint: Endpoint, among: Collection[str]) -> bool:
         return endpoint in self.probes and not self.failures(endpoint, among)
 
-    def network(self, endpoints: Iterable[Endpoint]) -> Network:
+    def network(self, endpoints: Iterable[Endpoint]) -> ProbedNetwork:
         members = {e.node: e for e in sorted(endpoints, key=lambda e: self._nodes[e.node].index)}
         cells = {
             (source, node): probe
@@ -181,7 +181,7 @@ class Topology:
         for node, endpoint in members.items():
             owners[endpoint.ip].append(node)
         shared = [nodes for nodes in owners.values() if len({self._nodes[n].network_stack for n in nodes}) > 1]
-        return Network(members, cells, shared)
+        return ProbedNetwork(members, cells, shared)
 
     def _neighbours(self) -> Iterable[tuple[Endpoint, Endpoint]]:
         """Endpoints whose routes lead to each other, or that share a subnet. Names play no part.
@@ -200,9 +200,9 @@ class Topology:
                         yield endpoint, own
 
     @cached_property
-    def networks(self) -> list[Network]:
+    def networks(self) -> list[ProbedNetwork]:
         """Where a node has several endpoints in one group, the best form one network and the rest the next."""
-        found: list[Network] = []
+        found: list[ProbedNetwork] = []
         for group in components(self.probes, self._neighbours()):
             popularity = Counter(map(subnet_of, group))
             group.sort(key=lambda e: (-self.reached[e], -popularity[subnet_of(e)], -self.traffic(e)))
@@ -214,7 +214,7 @@ class Topology:
         return found
 
     @cached_property
-    def network_of(self) -> dict[Endpoint, Network]:
+    def network_of(self) -> dict[Endpoint, ProbedNetwork]:
         return {endpoint: network for network in self.networks for endpoint in network.members.values()}
 
     def best_endpoint(self, node: str, usable: Collection[Endpoint] | None = None) -> Endpoint | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from preflight.checks.view import ClusterView
 from preflight.model.speeds import PAIRS_TO_CONFIRM, Speeds
-from preflight.model.topology import Network, Pair
+from preflight.model.topology import Pair, ProbedNetwork
 from preflight.options import Options
 
 PARTNERS = 3
@@ -20,7 +20,7 @@ _MOST_ODD_PAIRS = 20
 Round = list[Pair]
 
 
-def networks_in_use(view: ClusterView) -> list[Network]:
+def networks_in_use(view: ClusterView) -> list[ProbedNetwork]:
     """Return the networks that the job would use, and those that are recommended."""
     endpoints = [e for job in view.jobs.values() for e in job.needed]
     endpoints += [e for chosen in view.chosen.values() for e in chosen]
@@ -57,7 +57,7 @@ def most_alone(nodes: int) -> int:
     return min(max(60, 2 * nodes), 300)
 
 
-def cost_note(rounds: list[Round], networks: Iterable[Network], options: Options) -> str:
+def cost_note(rounds: list[Round], networks: Iterable[ProbedNetwork], options: Options) -> str:
     most = len(rounds) + sum(2 * MIXING_ROUNDS + most_alone(len(network.members)) for network in networks)
     usual, longest = (math.ceil(number * options.transfer_seconds) for number in (len(rounds), most))
     return (

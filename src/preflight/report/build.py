@@ -16,8 +16,8 @@ from preflight.model import report
 from preflight.model.gpu_use import idle_nodes
 from preflight.model.observations import Observations
 from preflight.model.speeds import sampled_gbps
-from preflight.model.throughput import Transfer
-from preflight.model.topology import Network
+from preflight.model.throughput import TcpTransfer
+from preflight.model.topology import ProbedNetwork
 from preflight.options import is_setting
 from preflight.report.collectives import collective_notes, collectives
 from preflight.report.matrix import node_reports
@@ -26,7 +26,7 @@ from preflight.report.untested import untested
 from preflight.version import __version__
 
 
-def _transfer(transfer: Transfer, shared: bool) -> report.Transfer:
+def _transfer(transfer: TcpTransfer, shared: bool) -> report.Transfer:
     result = transfer.result
     return report.Transfer(
         source=transfer.source,
@@ -39,7 +39,7 @@ def _transfer(transfer: Transfer, shared: bool) -> report.Transfer:
     )
 
 
-def _groups(view: ClusterView, network: Network) -> list[list[str]]:
+def _groups(view: ClusterView, network: ProbedNetwork) -> list[list[str]]:
     """Return the groups that a sweep found on this network, where there are several."""
     for speeds in view.speeds:
         if len(speeds.groups) > 1 and not network.members.items().isdisjoint(speeds.network.members.items()):

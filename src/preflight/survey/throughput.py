@@ -8,8 +8,8 @@ from preflight.model import calls
 from preflight.model.gpu_use import idle_nodes
 from preflight.model.network import Endpoint
 from preflight.model.speeds import Speeds, speeds_of
-from preflight.model.throughput import Transfer
-from preflight.model.topology import Network
+from preflight.model.throughput import TcpTransfer
+from preflight.model.topology import ProbedNetwork
 from preflight.plan import sweep
 from preflight.survey.cluster import Cluster
 from preflight.survey.mesh import Mesh
@@ -19,16 +19,16 @@ SAMPLE_SECONDS = 0.25
 
 async def measure(
     cluster: Cluster, mesh: Mesh, transfers: list[tuple[str, Endpoint]], seconds: float
-) -> list[Transfer]:
+) -> list[TcpTransfer]:
     """Run one round of transfers, in which no source appears twice."""
     targets = {source: target for source, target in transfers if target.node in cluster.agents}
     results = await cluster.ask_each(
         targets, lambda agent: calls.measure(agent, mesh.targets[targets[agent.node]], seconds)
     )
-    return [Transfer(source, targets[source], result, alone=len(targets) == 1) for source, result in results.items()]
+    return [TcpTransfer(source, targets[source], result, alone=len(targets) == 1) for source, result in results.items()]
 
 
-async def _sample(cluster: Cluster, mesh: Mesh, rounds: list[list[tuple[str, Endpoint]]]) -> list[Transfer]:
+async def _sample(cluster: Cluster, mesh: Mesh, rounds: list[list[tuple[str, Endpoint]]]) -> list[TcpTransfer]:
     return [sample for transfers in rounds for sample in await measure(cluster, mesh, transfers, SAMPLE_SECONDS)]
 
 
@@ -41,14 +41,14 @@ async def compare_networks(cluster: Cluster, mesh: Mesh) -> None:
         cluster.record(moving_samples=await _sample(cluster, mesh, rounds))
 
 
-async def _run_rounds(cluster: Cluster, mesh: Mesh, network: Network, rounds: list[sweep.Round]) -> None:
+async def _run_rounds(cluster: Cluster, mesh: Mesh, network: ProbedNetwork, rounds: list[sweep.Round]) -> None:
     for pairs in rounds:
         wanted = [(source, network.members[target]) for source, target in pairs]
         done = await measure(cluster, mesh, wanted, cluster.options.transfer_seconds)
         cluster.record(transfers=[*cluster.observations.transfers, *done])
 
 
-async def _examine_suspects(cluster: Cluster, mesh: Mesh, network: Network) -> None:
+async def _examine_suspects(cluster: Cluster, mesh: Mesh, network: ProbedNetwork) -> None:
     """Give slow nodes other partners, and then measure what still stands out, one transfer at a time."""
 
     def speeds() -> Speeds:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Entry(NamedTuple):
+class KnownKey(NamedTuple):
     marker: str  # empty, @cert-authority or @revoked
     key_type: str
     key: str  # base64
@@ -28,9 +28,9 @@ def _matches(name: str, patterns: list[str]) -> bool:
 
 class KnownHosts:
     def __init__(self, paths: Iterable[str]) -> None:
-        self._plain: defaultdict[str, list[Entry]] = defaultdict(list)
-        self._patterns: list[tuple[list[str], Entry]] = []
-        self._hashed: list[tuple[bytes, bytes, Entry]] = []
+        self._plain: defaultdict[str, list[KnownKey]] = defaultdict(list)
+        self._patterns: list[tuple[list[str], KnownKey]] = []
+        self._hashed: list[tuple[bytes, bytes, KnownKey]] = []
         for path in map(os.path.expanduser, paths):
             with suppress(OSError):
                 for line in Path(path).read_text(errors="replace").splitlines():
@@ -42,7 +42,7 @@ class KnownHosts:
             return
         marker = words.pop(0) if words[0].startswith("@") else ""
         names, key_type, key = words[:3]
-        entry = Entry(marker, key_type, key, file)
+        entry = KnownKey(marker, key_type, key, file)
         if names.startswith("|1|"):
             salt, digest = map(base64.b64decode, names[3:].split("|"))
             self._hashed.append((salt, digest, entry))
@@ -52,7 +52,7 @@ class KnownHosts:
             for name in names.lower().split(","):
                 self._plain[name].append(entry)
 
-    def entries(self, name: str) -> list[Entry]:
+    def entries(self, name: str) -> list[KnownKey]:
         """Return the entries for a name, which is `[host]:port` for any port but 22."""
         name = name.lower()
         encoded = name.encode()

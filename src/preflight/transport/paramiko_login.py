@@ -17,7 +17,7 @@ from preflight.options import Options
 from preflight.text import count
 from preflight.transport.failures import LoginFailed, connection_problem
 from preflight.transport.keyring import Keyring
-from preflight.transport.known_hosts import Entry, KnownHosts
+from preflight.transport.known_hosts import KnownHosts, KnownKey
 from preflight.transport.openssh import SshSettings, accepts_new_host_keys, connect_seconds
 from preflight.transport.password import Offer
 from preflight.transport.pipe import NodeLost
@@ -151,7 +151,7 @@ class Login:
                 return connection
         raise failure
 
-    def _handshake(self, known: list[Entry]) -> paramiko.Transport:
+    def _handshake(self, known: list[KnownKey]) -> paramiko.Transport:
         seconds, patience = connect_seconds(self._settings, self._shared.options), self._shared.options.start_timeout
         forbidden = {
             kind: [name for name in getattr(paramiko.Transport, f"_preferred_{kind}") if name not in allowed.split(",")]
@@ -170,7 +170,7 @@ class Login:
             raise NeedsOpenSsh(str(error)) from None
         return transport
 
-    def _check_host_key(self, key: paramiko.PKey, known: list[Entry]) -> None:
+    def _check_host_key(self, key: paramiko.PKey, known: list[KnownKey]) -> None:
         markers = {entry.marker for entry in known if entry.key == key.get_base64()}
         plain = [entry for entry in known if not entry.marker]
         if "@revoked" in markers:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from preflight.errors import InputError
 from preflight.hosts import HostList
-from preflight.hosts.ranges import Pattern, split_list
+from preflight.hosts.ranges import HostPattern, split_list
 from preflight.options import Options
 
 _GPU_REQUESTS = ("SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_NTASKS_PER_GPU")
@@ -44,7 +44,7 @@ def within_allocation(hosts: HostList, options: Options) -> HostList:
     if hosts.scheduler or asks_for_ssh or not os.environ.get("SLURM_JOB_ID"):
         return hosts
     allocated = {
-        n for word in split_list(os.environ.get("SLURM_JOB_NODELIST", "")) for n in Pattern.parse(word).expand()
+        n for word in split_list(os.environ.get("SLURM_JOB_NODELIST", "")) for n in HostPattern.parse(word).expand()
     }
     is_within = all(host.target in allocated and not (host.user or host.port) for host in hosts.hosts)
     return replace(hosts, scheduler="slurm") if is_within else hosts
@@ -70,5 +70,5 @@ def gpus_by_node(details: str) -> dict[str, str]:
     for nodes, resources in _NODES_LINE.findall(details):
         if found := _GPUS.findall(resources):
             for word in split_list(nodes):
-                gpus.update(dict.fromkeys(Pattern.parse(word).expand(), ",".join(found)))
+                gpus.update(dict.fromkeys(HostPattern.parse(word).expand(), ",".join(found)))
     return gpus

@@ -7,7 +7,7 @@ from collections import Counter
 from preflight.causes import hangs
 from preflight.checks.fault import Fault
 from preflight.checks.hangs.blame import spell_ranks
-from preflight.checks.hangs.ranks import Activity, places
+from preflight.checks.hangs.ranks import RankActivity, places
 from preflight.hosts import brief
 from preflight.model.live.observations import JobObservations
 from preflight.text import count
@@ -19,7 +19,7 @@ def lacks_nodes(seen: JobObservations) -> bool:
     return bool(seen.job.unseen_ranks) or len(seen.job.nodes) < seen.job.least_nodes
 
 
-def _gone(seen: JobObservations, ranks: list[Activity]) -> tuple[list[int], list[str]]:
+def _gone(seen: JobObservations, ranks: list[RankActivity]) -> tuple[list[int], list[str]]:
     """Return the ranks that have surely ended, and their nodes. Others may run on nodes that were not listed."""
     job, unseen = seen.job, set(seen.job.unseen_ranks)
     homes = {rank.member.rank: rank.member.node for rank in ranks if rank.is_gone}
@@ -36,7 +36,7 @@ def _gone(seen: JobObservations, ranks: list[Activity]) -> tuple[list[int], list
     return sorted(homes), list(homes.values())
 
 
-def absence_fault(seen: JobObservations, ranks: list[Activity]) -> Fault | None:
+def absence_fault(seen: JobObservations, ranks: list[RankActivity]) -> Fault | None:
     job, present = seen.job, [rank for rank in ranks if not rank.is_gone]
     gone, nodes = _gone(seen, ranks)
     idle = [node for node in seen.facts if node not in job.nodes]

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping
 from preflight.causes import Cause, hangs
 from preflight.checks.fault import Fault
 from preflight.checks.hangs.blame import minority, spell_ranks
-from preflight.model.dumps import Dump, Entry
+from preflight.model.dumps import Dump, RecordedCall
 from preflight.model.live import stacks
 from preflight.model.report import Confidence
 from preflight.text import group_by
@@ -23,14 +23,14 @@ _EQUAL_SIZES = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduc
 _PEER = re.compile(r" \d+(?:->|<-)(\d{1,9})$")
 
 
-def _described(entry: Entry) -> str:
+def _described(entry: RecordedCall) -> str:
     number = "" if entry.is_p2p else f" number {entry.collective_seq_id}"
     purpose = "" if entry.process_group[1] in ("", "undefined") else f" ({entry.process_group[1]})"
     place = f" at {stacks.place(entry.frames)}" if entry.frames else ""
     return f"{entry.operation}{number} of group {entry.group}{purpose}{place}"
 
 
-def _signature(entry: Entry) -> str:
+def _signature(entry: RecordedCall) -> str:
     """Return what must be the same on all ranks."""
     if entry.operation not in _EQUAL_SIZES:
         return entry.operation
@@ -54,7 +54,7 @@ class _Job:
         self.dumps = dumps
         self.pending = {rank: [entry for entry in dump.entries if entry.is_pending] for rank, dump in dumps.items()}
         # By group, rank and number. Coalesced calls share a number, and the last entry stands for them.
-        self.collectives: defaultdict[str, dict[int, dict[int, Entry]]] = defaultdict(dict)
+        self.collectives: defaultdict[str, dict[int, dict[int, RecordedCall]]] = defaultdict(dict)
         seen_in: defaultdict[str, set[int]] = defaultdict(set)
         for rank, dump in dumps.items():
             for entry in dump.entries:
@@ -72,12 +72,12 @@ class _Job:
                 {*dumps, *range(min(max(dumps), 2 * len(dumps))), *(configs[""].members if "" in configs else [])}
             )
 
-    def first_pending(self, group: str) -> dict[int, Entry]:
+    def first_pending(self, group: str) -> dict[int, RecordedCall]:
         """Return the oldest collective that each member of a group has not finished."""
         found = ((rank, [e for e in own.values() if e.is_pending]) for rank, own in self.collectives[group].items())
         return {rank: entries[0] for rank, entries in found if entries}
 
-    def has_called(self, rank: int, entry: Entry) -> bool:
+    def has_called(self, rank: int, entry: RecordedCall) -> bool:
         """Tell whether a rank has made the call that another rank's entry stands for."""
         if own := self.collectives[entry.group].get(rank):
             return max(own) >= entry.collective_seq_id
@@ -114,7 +114,7 @@ class _Job:
                 if is_passed and entry.operation not in _ROOTED:
                     yield rank, f"never finished {_described(entry)}, although others did"
 
-    def awaited(self) -> Iterator[tuple[int, Entry]]:
+    def awaited(self) -> Iterator[tuple[int, RecordedCall]]:
         """Yield each rank that has not joined a pending call, with that call."""
         for group in self.collectives:
             for entry in {entry.collective_seq_id: entry for entry in self.first_pending(group).values()}.values():

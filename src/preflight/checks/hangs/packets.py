@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from preflight.causes import hangs
 from preflight.checks.fault import Fault
-from preflight.checks.hangs.ranks import Activity
+from preflight.checks.hangs.ranks import RankActivity
 from preflight.model.live.observations import JobObservations
 from preflight.model.live.readings import Flow
 
@@ -26,7 +26,7 @@ class DeadFlow(NamedTuple):
         return f"{self.source} tries to {what} to {peer}{port}, and its retransmissions get no answer"
 
 
-def dead_flows(seen: JobObservations, members: list[Activity]) -> list[DeadFlow]:
+def dead_flows(seen: JobObservations, members: list[RankActivity]) -> list[DeadFlow]:
     return [
         DeadFlow(own.member.node, seen.addresses.node_of(flow.peer, own.member.node), flow)
         for own in members

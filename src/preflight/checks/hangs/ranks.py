@@ -12,7 +12,7 @@ from preflight.checks.fault import Fault
 from preflight.checks.hangs.blame import spell_ranks
 from preflight.hosts import brief
 from preflight.model.live import stacks
-from preflight.model.live.jobs import Member
+from preflight.model.live.jobs import JobProcess
 from preflight.model.live.observations import JobObservations
 from preflight.model.live.readings import Flow, Usage
 from preflight.model.report import Severity
@@ -36,10 +36,10 @@ _KERNEL_WAITS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Activity:
+class RankActivity:
     """One rank or launcher, over the whole watch."""
 
-    member: Member
+    member: JobProcess
     seen: JobObservations
 
     @cached_property
@@ -167,7 +167,7 @@ class Activity:
         return f"{stacks.describe(self.stack) or own}; its loader's worker: {worker}" if worker else own
 
 
-def places(ranks: list[Activity]) -> list[str]:
+def places(ranks: list[RankActivity]) -> list[str]:
     """Return one line for each place, with its ranks and their nodes. The rarest place comes first."""
     lines = []
     for where, group in sorted(group_by(ranks, lambda rank: rank.where).items(), key=lambda item: len(item[1])):
@@ -177,7 +177,9 @@ def places(ranks: list[Activity]) -> list[str]:
     return lines
 
 
-def fault_of(cause: Cause, blamed: list[Activity], ranks: list[Activity], severity: Severity, *more: str) -> Fault:
+def fault_of(
+    cause: Cause, blamed: list[RankActivity], ranks: list[RankActivity], severity: Severity, *more: str
+) -> Fault:
     """Blame some ranks, and show where they and the others are."""
     numbers, others = [rank.member.rank for rank in blamed], set(ranks) - set(blamed)
     return Fault(

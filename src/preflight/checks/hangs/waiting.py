@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from preflight.causes import hangs
 from preflight.checks.fault import Fault
 from preflight.checks.hangs.blame import minority, spell_ranks
-from preflight.checks.hangs.ranks import Activity, fault_of
+from preflight.checks.hangs.ranks import RankActivity, fault_of
 from preflight.model.live import stacks
 from preflight.model.live.observations import JobObservations
 from preflight.text import group_by
 
 
-def waiting_ranks(seen: JobObservations, ranks: list[Activity]) -> set[Activity]:
+def waiting_ranks(seen: JobObservations, ranks: list[RankActivity]) -> set[RankActivity]:
     """Return the ranks that wait for others."""
     present = [rank for rank in ranks if not rank.is_gone and not rank.is_stopped]
     waiting = {rank for rank in present if (rank.collective if rank.stack else rank.looks_waiting)}
@@ -33,12 +33,12 @@ def waiting_ranks(seen: JobObservations, ranks: list[Activity]) -> set[Activity]
     return waiting
 
 
-def _mismatch(blamed: list[Activity], ranks: list[Activity], *more: str) -> Fault:
+def _mismatch(blamed: list[RankActivity], ranks: list[RankActivity], *more: str) -> Fault:
     cause = hangs.OTHER_COLLECTIVE if len(blamed) < len(ranks) else hangs.DIFFERENT_COLLECTIVES
     return fault_of(cause, blamed, ranks, "fail" if more else "warn", *more)
 
 
-def stack_fault(ranks: list[Activity], waiting: set[Activity]) -> Fault | None:
+def stack_fault(ranks: list[RankActivity], waiting: set[RankActivity]) -> Fault | None:
     """Name the ranks that are elsewhere or, if all wait, those that wait in another call than the rest."""
     if not waiting:
         return None
@@ -55,11 +55,11 @@ def _launches(counts: Mapping[str, int], kinds: list[str]) -> str:
     return ", ".join(f"{counts.get(kind, 0):,} {kind}" for kind in kinds)
 
 
-def ras_fault(seen: JobObservations, ranks: list[Activity]) -> Fault | None:
+def ras_fault(seen: JobObservations, ranks: list[RankActivity]) -> Fault | None:
     """Compare how many collectives the ranks have launched. One that leads in any communicator only waits there."""
     by_process = {rank.member.key: rank for rank in ranks}
-    behind: dict[Activity, str] = {}
-    ahead: set[Activity] = set()
+    behind: dict[RankActivity, str] = {}
+    ahead: set[RankActivity] = set()
     for communicator in seen.ras[-1].communicators if seen.ras else []:
         counts = {
             rank: own.collective_counts

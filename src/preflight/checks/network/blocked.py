@@ -17,7 +17,7 @@ from preflight.checks.network.routes import route_between
 from preflight.checks.view import ClusterView
 from preflight.model.network import Endpoint
 from preflight.model.ports import Direction
-from preflight.model.topology import Network, Pair
+from preflight.model.topology import Pair, ProbedNetwork
 from preflight.text import quote
 
 _INTERCEPTED = ("silent", "closed", "stranger", "wrong-node")
@@ -38,7 +38,7 @@ def _may_block_master_port(view: ClusterView, pattern: Pattern) -> bool:
     return not any(trial.plan.node == master and trial.works_for([master, *sources]) for trial in observations.master)
 
 
-def _filtered_networks(view: ClusterView, network: Network, pattern: Pattern) -> set[Network]:
+def _filtered_networks(view: ClusterView, network: ProbedNetwork, pattern: Pattern) -> set[ProbedNetwork]:
     """Return this network, and each other one that the job uses and on which the same pairs fail."""
     found = {network}
     for source, target in pattern.cells:
@@ -65,7 +65,7 @@ def _firewall_sides(view: ClusterView, pattern: Pattern) -> dict[str, set[Direct
     return sides
 
 
-def _open_firewall(view: ClusterView, network: Network, pattern: Pattern) -> tuple[dict[str, str], list[str]]:
+def _open_firewall(view: ClusterView, network: ProbedNetwork, pattern: Pattern) -> tuple[dict[str, str], list[str]]:
     """Return the commands for each node, and the evidence of what must be open."""
     targets = (target for _, target in pattern.cells)
     ports = firewall.ports_to_open(view, targets, with_master=_may_block_master_port(view, pattern))
@@ -76,7 +76,7 @@ def _open_firewall(view: ClusterView, network: Network, pattern: Pattern) -> tup
     return commands, [f"The job needs TCP {','.join(map(str, ports))} between the nodes."]
 
 
-def _likeliest(view: ClusterView, network: Network, pattern: Pattern) -> tuple[Cause, dict[str, str], list[str]]:
+def _likeliest(view: ClusterView, network: ProbedNetwork, pattern: Pattern) -> tuple[Cause, dict[str, str], list[str]]:
     """Name the cause, its commands and further evidence, from how the probes failed and from the neighbour tables."""
     probes = {pair: network.cells[pair] for pair in pattern.cells}
     if unrouted := {source: network.members[target].ip for (source, target), p in probes.items() if has_no_route(p)}:
@@ -100,7 +100,7 @@ def _spared(view: ClusterView, pattern: Pattern, cause: Cause) -> frozenset[str]
     return frozenset(node for node in pattern.nodes if node in view.chosen)
 
 
-def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
+def _blocked_fault(view: ClusterView, network: ProbedNetwork, pattern: Pattern) -> Fault:
     cause, commands, further = _likeliest(view, network, pattern)
     evidence = [*cell_evidence(network, pattern.cells, view.observations.hosts), *further]
     if pattern.kind == "everywhere" and any(trial.works_for(pattern.nodes) for trial in view.observations.master):
@@ -116,7 +116,7 @@ def _blocked_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fau
     )
 
 
-def _own_address_fault(view: ClusterView, network: Network, node: str) -> Fault:
+def _own_address_fault(view: ClusterView, network: ProbedNetwork, node: str) -> Fault:
     own = network.members[node]
     if view.jobs[node].info.link("lo").state == "down":
         command = "sudo ip link set lo up"
@@ -131,7 +131,7 @@ def _own_address_fault(view: ClusterView, network: Network, node: str) -> Fault:
     )
 
 
-def _met_closed_port(view: ClusterView, network: Network) -> set[Pair]:
+def _met_closed_port(view: ClusterView, network: ProbedNetwork) -> set[Pair]:
     """Return the failed connections that a closed band of ports or a connection limit accounts for.
 
     Such a rule says nothing of a connection that opened, of the other direction, or of a node with no open port.
@@ -161,7 +161,7 @@ def _met_closed_port(view: ClusterView, network: Network) -> set[Pair]:
 
 
 def path_faults(
-    view: ClusterView, network: Network, explained: Collection[str], targets: Collection[Endpoint]
+    view: ClusterView, network: ProbedNetwork, explained: Collection[str], targets: Collection[Endpoint]
 ) -> Iterator[Fault]:
     """Report the failed probes of `targets`. The grid is read without the nodes whose trouble is `explained`."""
     if len(network.working) == len(network.cells):

@@ -8,10 +8,10 @@ from preflight.causes.network.addresses import SHARED_IP, SHARED_MAC
 from preflight.checks.fault import Fault
 from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback
-from preflight.model.topology import Network
+from preflight.model.topology import ProbedNetwork
 
 
-def duplicate_faults(view: ClusterView, network: Network, explained: Collection[str]) -> Iterator[Fault]:
+def duplicate_faults(view: ClusterView, network: ProbedNetwork, explained: Collection[str]) -> Iterator[Fault]:
     members = network.members
     for nodes in network.duplicates:
         if not is_loopback(members[nodes[0]].ip) and any(node not in explained for node in nodes):

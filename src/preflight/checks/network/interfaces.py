@@ -22,7 +22,7 @@ from preflight.model.nccl.versions import spell
 from preflight.model.network import Endpoint
 from preflight.model.settings import NCCL_FAMILY, NCCL_IFNAME
 from preflight.model.speeds import sampled_gbps
-from preflight.model.topology import Network
+from preflight.model.topology import ProbedNetwork
 from preflight.text import rate
 
 _SLOW_FACTOR = 3
@@ -68,7 +68,7 @@ def _unreachable(view: ClusterView, endpoints: list[Endpoint], among: Collection
         )
 
 
-def _is_dead_end(view: ClusterView, network: Network, endpoint: Endpoint) -> bool:
+def _is_dead_end(view: ClusterView, network: ProbedNetwork, endpoint: Endpoint) -> bool:
     """Tell whether nothing passes either way, and the interface was never meant to be on this network.
 
     On a live network, a node that drops or refuses has a firewall. One whose ARP goes unanswered has a dead cable or
@@ -83,7 +83,7 @@ def _is_dead_end(view: ClusterView, network: Network, endpoint: Endpoint) -> boo
     return outcomes <= ({"no-listener"} if is_wired else {"no-route", "no-listener"})
 
 
-def _side_networks(view: ClusterView) -> list[Network]:
+def _side_networks(view: ClusterView) -> list[ProbedNetwork]:
     """Return the networks that the job would use beside the best one, or in its place."""
     on_main = set(view.main.members.values())
     used = dict.fromkeys(
@@ -95,10 +95,10 @@ def _side_networks(view: ClusterView) -> list[Network]:
     return [view.topology.network(e for e in network.members.values() if e not in on_main) for network in used]
 
 
-def _side_faults(view: ClusterView, sides: list[Network], at_fault: set[str]) -> Iterator[Fault]:
+def _side_faults(view: ClusterView, sides: list[ProbedNetwork], at_fault: set[str]) -> Iterator[Fault]:
     others = view.jobs.keys() - at_fault
     dead_ends: list[Endpoint] = []
-    shared: dict[Network, list[Endpoint]] = {}
+    shared: dict[ProbedNetwork, list[Endpoint]] = {}
     for network in sides:
         faults = list(duplicate_faults(view, network, at_fault)) if network.is_alive else []
         explained = at_fault | _named(faults)
@@ -132,7 +132,7 @@ def _may_carry_data(view: ClusterView, endpoint: Endpoint) -> bool:
     return not log or not log.carriers or endpoint.interface in log.carriers
 
 
-def _slow_choice(view: ClusterView, sides: list[Network]) -> Iterator[Fault]:
+def _slow_choice(view: ClusterView, sides: list[ProbedNetwork]) -> Iterator[Fault]:
     best = sampled_gbps(view.main, view.observations.samples)
     for network in sides:
         if (
@@ -152,7 +152,7 @@ def _slow_choice(view: ClusterView, sides: list[Network]) -> Iterator[Fault]:
                 )
 
 
-def _as_information(fault: Fault, network: Network) -> Fault:
+def _as_information(fault: Fault, network: ProbedNetwork) -> Fault:
     if fault.cause.code is connections.LINK_BLOCKED:
         values = {"direction": "to and from", **fault.values, "network": network.name}
         return replace(fault, cause=connections.UNUSED_NETWORK_BLOCKED, values=values, severity="info", commands={})
@@ -200,7 +200,7 @@ def broken_endpoints(view: ClusterView) -> set[Endpoint]:
     )
 
 
-def _own_faults(view: ClusterView, network: Network) -> list[Fault]:
+def _own_faults(view: ClusterView, network: ProbedNetwork) -> list[Fault]:
     """Return what the nodes' own links and routes show. A link that is down takes its routes with it."""
     down = list(link_faults(view, network))
     return [*down, *(fault for fault in route_faults(view, network) if _named(down).isdisjoint(fault.nodes))]

@@ -12,7 +12,7 @@ from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_link_local, is_loopback, subnet, subnet_of
 from preflight.model.network import Address, Endpoint
 from preflight.model.node import NodeInfo
-from preflight.model.topology import Network
+from preflight.model.topology import ProbedNetwork
 from preflight.text import quote
 
 
@@ -35,7 +35,7 @@ def _fault(info: NodeInfo, interface: str, evidence: list[str]) -> Fault:
     )
 
 
-def link_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
+def link_faults(view: ClusterView, network: ProbedNetwork) -> Iterator[Fault]:
     """Report the nodes that belong on a network and have no link to it, while others have one."""
     dead = dead_endpoints(view)
     live = [endpoint for endpoint in network.members.values() if endpoint not in dead]

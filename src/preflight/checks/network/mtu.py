@@ -14,14 +14,14 @@ from preflight.hosts import brief
 from preflight.model.addresses import Subnet, subnet_of
 from preflight.model.majority import split
 from preflight.model.network import Endpoint
-from preflight.model.topology import Network
+from preflight.model.topology import ProbedNetwork
 from preflight.text import quote
 
 _STANDARD_MTU = 1500
 _TUNNEL_MTU = 1400  # leaves room for the headers of the usual overlays
 
 
-def _known_mtus(view: ClusterView, network: Network) -> dict[str, int]:
+def _known_mtus(view: ClusterView, network: ProbedNetwork) -> dict[str, int]:
     links = {node: view.jobs[node].info.link(endpoint.interface) for node, endpoint in network.members.items()}
     return {node: link.mtu for node, link in links.items() if link.index}
 
@@ -30,7 +30,7 @@ def _set_command(endpoint: Endpoint, mtu: int) -> str:
     return f"sudo ip link set {quote(endpoint.device)} mtu {mtu}"
 
 
-def black_hole_fault(view: ClusterView, network: Network, pattern: Pattern) -> Fault:
+def black_hole_fault(view: ClusterView, network: ProbedNetwork, pattern: Pattern) -> Fault:
     """Report connections that open and then lose their full-size packets."""
     members, mtus = network.members, _known_mtus(view, network)
     lower = _STANDARD_MTU if any(mtus.get(node, 0) > _STANDARD_MTU for node in pattern.nodes) else _TUNNEL_MTU
@@ -43,7 +43,7 @@ def black_hole_fault(view: ClusterView, network: Network, pattern: Pattern) -> F
     )
 
 
-def mismatch_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
+def mismatch_faults(view: ClusterView, network: ProbedNetwork) -> Iterator[Fault]:
     """Report MTUs that differ in one subnet, where no router can say that a packet is too big. Only TCP copes."""
     by_subnet: defaultdict[Subnet, dict[str, int]] = defaultdict(dict)
     for node, mtu in _known_mtus(view, network).items():

@@ -12,7 +12,7 @@ from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_loopback, same_subnet
 from preflight.model.network import Endpoint, Probe
 from preflight.model.node import NodeInfo
-from preflight.model.topology import Network
+from preflight.model.topology import ProbedNetwork
 
 _MAY_BE_CONTAINER = "The interface is a veth. If this is a container, start it with docker run --network host."
 
@@ -22,7 +22,7 @@ def _mostly_connect(probes: list[Probe]) -> bool:
 
 
 def _sign_of_nat(
-    info: NodeInfo, endpoint: Endpoint, network: Network, inbound: list[Probe], outbound: list[Probe]
+    info: NodeInfo, endpoint: Endpoint, network: ProbedNetwork, inbound: list[Probe], outbound: list[Probe]
 ) -> str:
     """Return what shows that a node is behind NAT, or "" where nothing does."""
     if not inbound or _mostly_connect(inbound):
@@ -45,7 +45,7 @@ def _sign_of_nat(
     return ""
 
 
-def nat_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
+def nat_faults(view: ClusterView, network: ProbedNetwork) -> Iterator[Fault]:
     if len(network.working) == len(network.cells):
         return
     inbound, outbound = defaultdict(list), defaultdict(list)

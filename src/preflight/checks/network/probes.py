@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from preflight.checks.evidence import shorten
 from preflight.hosts import brief
 from preflight.model.network import Endpoint, Probe
-from preflight.model.topology import Network, Pair
+from preflight.model.topology import Pair, ProbedNetwork
 
 _WORDS = {
     "dropped": "no answer, packets are dropped",
@@ -67,6 +67,6 @@ def probe_evidence(failures: Iterable[tuple[str, Endpoint, Probe]], hosts: list[
     return shorten(lines, limit)
 
 
-def cell_evidence(network: Network, cells: Iterable[Pair], hosts: list[str]) -> list[str]:
+def cell_evidence(network: ProbedNetwork, cells: Iterable[Pair], hosts: list[str]) -> list[str]:
     """Describe the probes of these pairs on one network."""
     return probe_evidence(((s, network.members[t], network.cells[s, t]) for s, t in cells), hosts)

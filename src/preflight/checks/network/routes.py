@@ -14,7 +14,7 @@ from preflight.checks.view import ClusterView
 from preflight.model.addresses import is_link_local, same_subnet
 from preflight.model.network import Endpoint, Probe
 from preflight.model.routes import Route
-from preflight.model.topology import Network, Pair
+from preflight.model.topology import Pair, ProbedNetwork
 from preflight.text import quote
 
 
@@ -26,7 +26,7 @@ class _Blame(NamedTuple):
     command: str
 
 
-def route_between(view: ClusterView, network: Network, node: str, peer: str) -> Route | None:
+def route_between(view: ClusterView, network: ProbedNetwork, node: str, peer: str) -> Route | None:
     """Return the node's route from its own address on a network to the peer's, where it was read."""
     routing = view.observations.routing.get(node)
     return routing.route(network.members[node].ip, network.members[peer].ip) if routing else None
@@ -56,7 +56,7 @@ def _overlap(target: Endpoint, probe: Probe) -> _Blame:
     return _Blame(addresses.OVERLAPPING_SUBNETS, detail, f"ip route get {target.ip}")
 
 
-def _discarding_route(view: ClusterView, network: Network, node: str, peer: str) -> _Blame | None:
+def _discarding_route(view: ClusterView, network: ProbedNetwork, node: str, peer: str) -> _Blame | None:
     """A route that is wider than the peer's subnet only catches what has no route, so deleting it would not help."""
     route, target = route_between(view, network, node, peer), network.members[peer]
     if not (route and (found := route.discarded_by)) or found.prefix < target.prefix:
@@ -71,7 +71,7 @@ def _is_detour(own: Endpoint, route: Route) -> bool:
     return elsewhere and same_subnet(own.ip, own.prefix, route.peer)
 
 
-def _bad_route(view: ClusterView, network: Network, node: str, peer: str) -> _Blame | None:
+def _bad_route(view: ClusterView, network: ProbedNetwork, node: str, peer: str) -> _Blame | None:
     own, route = network.members[node], route_between(view, network, node, peer)
     if not route or is_link_local(own.ip):
         return None
@@ -103,12 +103,12 @@ def _bad_route(view: ClusterView, network: Network, node: str, peer: str) -> _Bl
     return _Blame(addresses.WRONG_RULE, detail, f"{_ip(own)} rule show\n{show}")
 
 
-def _learned_mac(view: ClusterView, network: Network, node: str, peer: str) -> str:
+def _learned_mac(view: ClusterView, network: ProbedNetwork, node: str, peer: str) -> str:
     route = route_between(view, network, node, peer)
     return route.next_hop.mac if route and route.next_hop and not route.gateway else ""
 
 
-def _stale_neighbour(view: ClusterView, network: Network, node: str, peer: str) -> _Blame | None:
+def _stale_neighbour(view: ClusterView, network: ProbedNetwork, node: str, peer: str) -> _Blame | None:
     route, learned = route_between(view, network, node, peer), _learned_mac(view, network, node, peer)
     own, real = network.members[node], view.topology.mac_of(network.members[peer])
     if not (route and route.next_hop and learned and real) or learned == real or route.interface != own.device:
@@ -123,7 +123,7 @@ def _stale_neighbour(view: ClusterView, network: Network, node: str, peer: str) 
     )
 
 
-def _blames(view: ClusterView, network: Network, failing: list[Pair]) -> Iterator[tuple[str, Pair, _Blame]]:
+def _blames(view: ClusterView, network: ProbedNetwork, failing: list[Pair]) -> Iterator[tuple[str, Pair, _Blame]]:
     """Yield the node at fault for each failed probe that one of its two ends can explain."""
     probes = view.topology.probes.items()
     working = {(source, p.via) for e, own in probes for source, p in own.items() if p.ok and source != e.node}
@@ -141,7 +141,7 @@ def _blames(view: ClusterView, network: Network, failing: list[Pair]) -> Iterato
                     yield node, pair, blame
 
 
-def route_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
+def route_faults(view: ClusterView, network: ProbedNetwork) -> Iterator[Fault]:
     failing = [(s, t) for (s, t), probe in network.cells.items() if not probe.connected and s != t]
     if not failing:
         return
@@ -161,7 +161,7 @@ def route_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
         )
 
 
-def detour_faults(view: ClusterView, network: Network) -> Iterator[Fault]:
+def detour_faults(view: ClusterView, network: ProbedNetwork) -> Iterator[Fault]:
     """Report traffic that arrives, but by an interface that the job did not choose."""
     found = {}
     for (source, target), probe in network.cells.items():

@@ -45,10 +45,10 @@ def _wrong_gids(jobs: Jobs, rails: list[Rail], changes: dict[str, str]) -> dict[
         if job.info.rdma
     }
     chosen = [{node: of_node[node][port.name] for node, port in rail.ports.items()} for rail in rails]
-    judged = [misfits({node: choice.gid for node, choice in choices.items()}) for choices in chosen]
-    some_are_routable = any(usual in ROUTABLE_KINDS for usual, _ in judged)
+    compared = [misfits({node: choice.gid for node, choice in choices.items()}) for choices in chosen]
+    some_are_routable = any(usual in ROUTABLE_KINDS for usual, _ in compared)
     wrong = defaultdict(list)
-    for rail, choices, (usual, odd) in zip(rails, chosen, judged, strict=True):
+    for rail, choices, (usual, odd) in zip(rails, chosen, compared, strict=True):
         # Such a GID works within one switched network, so it takes a sign that there is more than that.
         is_routed = not rail.role.subnet and any(port.subnet for port in rail.ports.values())
         unroutable = usual not in ROUTABLE_KINDS and (is_routed or some_are_routable)

@@ -11,7 +11,7 @@ from preflight.explain.diagnose.diagnosis import Diagnosis
 from preflight.explain.scan.lines import LogLine
 from preflight.explain.scan.prefixes import is_host_name
 from preflight.explain.signatures.signature import Meaning
-from preflight.hosts.ranges import Pattern
+from preflight.hosts.ranges import HostPattern
 from preflight.model.report import Confidence
 
 _FOLDED_NAME = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
@@ -34,7 +34,7 @@ def _diagnosis(line: LogLine, confidence: Confidence) -> Diagnosis:
 def _unfold(folded: str) -> list[str]:
     """Expand a list such as `n[1-3],head`. One that the log has mangled gives no names."""
     try:
-        patterns = [Pattern.parse(name) for name in _FOLDED_NAME.findall(folded)]
+        patterns = [HostPattern.parse(name) for name in _FOLDED_NAME.findall(folded)]
         if sum(pattern.size() for pattern in patterns) > _MOST_NODES:
             return []
         return [name for pattern in patterns for name in pattern.expand() if is_host_name(name)]

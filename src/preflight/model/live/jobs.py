@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from preflight.model.facts import Facts
-from preflight.model.live.readings import Process, ProcessList
+from preflight.model.live.readings import ProcessList, ProcessReading
 from preflight.text import group_by
 
 
@@ -51,7 +51,7 @@ class Position(NamedTuple):
     on_node: range  # the ranks that its launcher has started on the same node, where that is known
 
 
-def _position(process: Process) -> Position | None:
+def _position(process: ProcessReading) -> Position | None:
     for numbering in _NUMBERINGS:
         rank, size, local_rank, local_size = (_number(process.env.get(name)) for name in numbering)
         if rank is not None and size:
@@ -60,21 +60,21 @@ def _position(process: Process) -> Position | None:
     return None
 
 
-def _is_launcher(process: Process) -> bool:
+def _is_launcher(process: ProcessReading) -> bool:
     """A fork of torchrun has its name and its command line, and may be a rank."""
     return (process.is_torchrun or process.name == "pt_elastic") and not _has_group(process)
 
 
-def _has_group(process: Process) -> bool:
+def _has_group(process: ProcessReading) -> bool:
     return process.has_thread("pt_gloo", "gloo_tcp", "pt_nccl")
 
 
 @dataclass(frozen=True)
-class Member:
+class JobProcess:
     """A rank or a launcher."""
 
     node: str
-    process: Process
+    process: ProcessReading
     rank: int = -1
 
     @property
@@ -103,14 +103,14 @@ class Member:
 
 @dataclass(frozen=True)
 class LiveJob:
-    ranks: list[Member]  # in order
-    launchers: list[Member]
+    ranks: list[JobProcess]  # in order
+    launchers: list[JobProcess]
     ports: list[int]  # of its stores, the master port first
     size: int | None  # its ranks, seen or not
     is_numbered: bool = True  # by the launcher; otherwise in the order of the hosts and of the processes' starts
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[JobProcess]:
         return [*self.ranks, *self.launchers]
 
     @cached_property
@@ -145,13 +145,13 @@ class LiveJob:
         )
 
 
-def _ranks_among(processes: list[Process]) -> list[Process]:
+def _ranks_among(processes: list[ProcessReading]) -> list[ProcessReading]:
     """Tell the ranks of one node from what wraps them, and from their helpers, which have the same variables."""
 
-    def weight(process: Process) -> int:
+    def weight(process: ProcessReading) -> int:
         return 2 if _has_group(process) else bool(process.libraries)
 
-    def wraps(outer: Process, inner: Process) -> bool:
+    def wraps(outer: ProcessReading, inner: ProcessReading) -> bool:
         is_another = _is_launcher(inner) or _position(inner) not in (None, _position(outer))
         return outer.pid in inner.ancestors and (is_another or weight(inner) > weight(outer))
 
@@ -170,7 +170,7 @@ def _ranks_among(processes: list[Process]) -> list[Process]:
     return [p for p in processes if _has_group(p) or (p in possible and pids.isdisjoint(p.ancestors))]
 
 
-def _own_processes(lists: Mapping[str, ProcessList], facts: Mapping[str, Facts]) -> dict[str, list[Process]]:
+def _own_processes(lists: Mapping[str, ProcessList], facts: Mapping[str, Facts]) -> dict[str, list[ProcessReading]]:
     """Containers that share their process ids see each other's processes. Each belongs where its network is."""
     at_home = {
         (process.pid, process.started, process.net_namespace)
@@ -188,7 +188,7 @@ def _own_processes(lists: Mapping[str, ProcessList], facts: Mapping[str, Facts])
     }
 
 
-class Addresses:
+class AddressOwners:
     """Which node an address leads to. One that several nodes have, such as docker0's, leads back to the asker."""
 
     def __init__(self, facts: Mapping[str, Facts]) -> None:
@@ -199,7 +199,9 @@ class Addresses:
         return asker if address.startswith(_LOOPBACK) or asker in owners else next(iter(owners), None)
 
 
-def _ties(member: Member, addresses: Addresses, listening: set[tuple[str, int]], pids: set[int]) -> Iterator[Hashable]:
+def _ties(
+    member: JobProcess, addresses: AddressOwners, listening: set[tuple[str, int]], pids: set[int]
+) -> Iterator[Hashable]:
     """Yield what a member has in common with others only if they are of the same job."""
     node, process, (host, port) = member.node, member.process, member.master
     yield "process", node, process.pid
@@ -217,7 +219,7 @@ def _ties(member: Member, addresses: Addresses, listening: set[tuple[str, int]],
     yield from ((node, port) for port in process.listens if (node, port) in listening)
 
 
-def _job(members: list[Member], listening: set[tuple[str, int]]) -> LiveJob:
+def _job(members: list[JobProcess], listening: set[tuple[str, int]]) -> LiveJob:
     launchers = [member for member in members if _is_launcher(member.process)]
     ranks = [member for member in members if not _is_launcher(member.process)]
     ports = list(dict.fromkeys(port for member in (*ranks, *launchers) if (port := member.master[1])))
@@ -253,13 +255,13 @@ def _is_a_job(job: LiveJob) -> bool:
 def find_jobs(lists: Mapping[str, ProcessList], facts: Mapping[str, Facts]) -> list[LiveJob]:
     """Return the jobs that run on the nodes, which are given in the order of the host list."""
     members = [
-        Member(node, process)
+        JobProcess(node, process)
         for node, processes in _own_processes(lists, facts).items()
         for process in (*filter(_is_launcher, processes), *_ranks_among(processes))
     ]
     # A port that several processes share, as that of NCCL's RAS, says nothing of their jobs.
     listeners = Counter((member.node, port) for member in members for port in member.process.listens)
-    listening, addresses = {end for end, number in listeners.items() if number == 1}, Addresses(facts)
+    listening, addresses = {end for end, number in listeners.items() if number == 1}, AddressOwners(facts)
     pids = {node: {m.process.pid for m in own} for node, own in group_by(members, lambda m: m.node).items()}
     leaders: dict[Hashable, Hashable] = {}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from preflight.model.facts import Facts
-from preflight.model.live.jobs import Addresses, LiveJob
+from preflight.model.live.jobs import AddressOwners, LiveJob
 from preflight.model.live.ras import RasReport
 from preflight.model.live.readings import Frame, Sample
 from preflight.model.observations import Observations
@@ -27,8 +27,8 @@ class JobObservations:
     ras_refusal: str = ""
 
     @cached_property
-    def addresses(self) -> Addresses:
-        return Addresses(self.facts)
+    def addresses(self) -> AddressOwners:
+        return AddressOwners(self.facts)
 
     @cached_property
     def seconds(self) -> float:

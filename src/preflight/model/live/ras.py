@@ -23,7 +23,7 @@ class RasRank:
 
 
 @dataclass(frozen=True, slots=True)
-class Communicator:
+class RasCommunicator:
     """Only the ranks that answered. RAS can name the wrong rank as missing, so that list is not read."""
 
     hash: str
@@ -32,7 +32,7 @@ class Communicator:
 
 @dataclass(frozen=True, slots=True)
 class RasReport:
-    communicators: list[Communicator]
+    communicators: list[RasCommunicator]
 
 
 def refusal(release: list[int]) -> str:

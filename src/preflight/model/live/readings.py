@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
-class Process:
+class ProcessReading:
     """A process that runs Python, torch or NCCL."""
 
     pid: int
@@ -34,7 +34,7 @@ class Process:
 
 @dataclass(frozen=True, slots=True)
 class ProcessList:
-    processes: list[Process]
+    processes: list[ProcessReading]
     user: int = 0
     architecture: str = ""
 

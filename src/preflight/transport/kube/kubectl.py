@@ -41,8 +41,8 @@ class Kubectl:
         """List objects. Raises InputError."""
         done = self.run("get", resource, "--output=json", *arguments)
         if done.returncode:
-            advice = f". Ask the cluster's admin for the right to list {resource}" * (b"(Forbidden)" in done.stderr)
-            raise InputError(f"kubectl cannot list {resource}: {last_lines(done.stderr, 1).rstrip('.')}{advice}")
+            fix = f". Ask the cluster's admin for the right to list {resource}" * (b"(Forbidden)" in done.stderr)
+            raise InputError(f"kubectl cannot list {resource}: {last_lines(done.stderr, 1).rstrip('.')}{fix}")
         try:
             return msgspec.json.decode(done.stdout, type=Items[kind]).items  # type: ignore[valid-type]
         except msgspec.DecodeError as error:

@@ -11,7 +11,7 @@ from preflight.hosts import Host, HostList, brief, load_hosts
 from preflight.hosts.load import without_excluded
 from preflight.options import Options
 from preflight.transport.kube.kubectl import Kubectl
-from preflight.transport.kube.objects import Node, Pod
+from preflight.transport.kube.objects import KubeNode, Pod
 
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _INDEX_KEYS = (
@@ -75,9 +75,9 @@ def _pods(options: Options) -> HostList:
     return HostList(hosts, [f"Left out, since newer pods have replaced them: {brief(replaced)}."] if replaced else [])
 
 
-def selected_nodes(options: Options) -> list[Node]:
+def selected_nodes(options: Options) -> list[KubeNode]:
     selector = [] if options.kube_nodes == "all" else [f"--selector={options.kube_nodes}"]
-    return Kubectl(options).get("nodes", Node, *selector)
+    return Kubectl(options).get("nodes", KubeNode, *selector)
 
 
 def _nodes(options: Options) -> HostList:

@@ -76,7 +76,7 @@ class Pod(_Object, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
 
-class Node(_Object, frozen=True):
+class KubeNode(_Object, frozen=True):
     metadata: Metadata
     status: Status = Status()
 
