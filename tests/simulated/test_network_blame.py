@@ -16,7 +16,7 @@ def closed_band(nodes):
 
 def change_facts(monkeypatch, change):
     facts = HostAnswers.host_facts
-    monkeypatch.setattr(HostAnswers, "host_facts", lambda agent, **given: change(facts(agent, **given)))
+    monkeypatch.setattr(HostAnswers, "host_facts", lambda *given, **named: change(facts(*given, **named)))
 
 
 def own_cells(report):

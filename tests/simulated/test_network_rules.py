@@ -167,8 +167,8 @@ def test_an_interface_that_only_an_older_static_nccl_takes_is_probed(monkeypatch
         CollectiveAnswers.collective_load_torch,
     )
 
-    def without_carrier(agent, **arguments):
-        found = facts(agent, **arguments)
+    def without_carrier(*given, **named):
+        found = facts(*given, **named)
         return found | {"addresses": [a | {"running": a["interface"] != "br-7c21"} for a in found["addresses"]]}
 
     monkeypatch.setattr(HostAnswers, "host_facts", without_carrier)

@@ -12,7 +12,7 @@ from preflight.model.report import SEVERITY_ORDER
 def _outranks(cause: Fault, symptom: Fault, node: str) -> bool:
     """A fault that leaves a node out stays unless its cause leaves that node out too."""
     if cause.code is symptom.code:
-        return symptom.severity != "fail" and not symptom.settings_fix
+        return symptom.severity != "fail" and symptom.settings_fix in (None, cause.settings_fix)
     is_as_severe = SEVERITY_ORDER[cause.severity] >= SEVERITY_ORDER[symptom.severity]
     return is_as_severe and (not symptom.excludes or (cause.excludes and node not in cause.spared))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from dataclasses import replace
 from functools import partial
@@ -30,6 +29,8 @@ def inspect(job: str | None, seconds: float, ras: bool, format_name: str, strict
     It only reads: the job gets no signal and no pause. Exits with 0 for a pass or a warning, 1 for a failure, and 2
     for bad input or when it finds no job.
     """
+    import asyncio
+
     from preflight.cli.progress import progress_display
     from preflight.hosts.slurm_job import job_variables
     from preflight.model.live.choice import choose_job
