@@ -65,6 +65,7 @@ def test_a_reader_that_raises_costs_only_its_own_check(lab):
     lab.cluster(3)
     lab.nodes["n3"].boot = f"mount --bind {lab.folder}/ports /proc/sys/net/ipv4/ip_local_port_range"
     outcome = lab.start().preflight("--python", python)
-    assert outcome.alarms == [("check.incomplete", "n2"), ("check.incomplete", "n3")]
+    # Both /dev/shm and the folders are read with statvfs.
+    assert outcome.alarms == [("check.incomplete", "n2"), ("check.incomplete", "n2"), ("check.incomplete", "n3")]
     assert (outcome.status, outcome.report["recommendation"]["exclude"]) == (0, [])
-    assert "/dev/shm" in outcome.report["findings"][0]["summary"]
+    assert any("/dev/shm" in finding["summary"] for finding in outcome.report["findings"])
