@@ -27,6 +27,7 @@ def await_lines(running, text, count):
 @pytest.fixture
 def fake_torchrun(lab):
     """Shows what torchrun would be given."""
+    (lab.folder / "train.py").touch()
     path = lab.folder / "torchrun"
     path.write_text('#!/bin/sh\necho "got $PET_NODE_RANK/$PET_NNODES $PET_MASTER_ADDR:$PET_MASTER_PORT $*"\n')
     path.chmod(0o755)
@@ -94,9 +95,9 @@ def test_a_taken_port_is_replaced_unless_torchrun_names_it(lab, fake_torchrun):
     holder = lab.popen([sys.executable, "-c", listen], "n1", stdin=-1)
     holder.stdout.readline()
     outcome = lab.preflight("--", fake_torchrun, "train.py")
-    assert outcome.status == 0 and "n2: got 1/2 10.20.0.1:29501 train.py" in outcome.stdout
+    assert outcome.status == 0 and "n2: got 1/2 10.20.0.1:29501 train.py" in outcome.stderr
     outcome = lab.preflight("--", fake_torchrun, "--master-port=29500", "train.py")
-    assert outcome.status == 1 and "got" not in outcome.stdout.split() and "port 29501" in outcome.stderr
+    assert outcome.status == 1 and "got" not in outcome.stderr.split() and "port 29501" in outcome.stderr
     lab.finish(holder, "\n")
 
 
@@ -113,7 +114,7 @@ def test_the_printed_c10d_fixes_are_confirmed(lab, fake_torchrun):
     assert lab.preflight(*c10d, "train.py").status == 1 and "rendezvous.hostname" in codes()
     outcome = lab.preflight(*c10d, "--rdzv-conf", "is_host=1", "--local-addr", "{host}", "train.py")
     assert outcome.status == 0 and "rendezvous.hostname" not in codes()
-    assert "--local-addr n2 train.py" in outcome.stdout
+    assert "--local-addr n2 train.py" in outcome.stderr
 
 
 def test_dotenv_holds_shared_values_and_refuses_others(lab):
