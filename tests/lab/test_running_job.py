@@ -90,7 +90,7 @@ def test_a_stalled_reader_hides_no_failure_and_a_program_error_drains_nobody(lab
     job = Running(lab.cluster(2).start(), script, "--stop-timeout", "1", *FILES, stdout=subprocess.PIPE)
     assert job.status() == 3
     last_screen = "\n".join(job.output.splitlines()[-12:])
-    assert re.search(r"FAIL \S+  n2", last_screen) and "no such dataset" in last_screen
+    assert re.search(r"FAIL \S+ n2", last_screen) and "no such dataset" in last_screen
     rest = re.search(r"the rest is in (\S+)\.\n", job.output)[1]
     with open(rest) as file:
         assert "n2: 200000\n" in file.read()
@@ -103,6 +103,7 @@ def test_an_elastic_job_goes_on_while_enough_nodes_run_it(lab, failing, status):
     torchrun = lab.folder / "torchrun"
     torchrun.write_text(f"#!/bin/sh\ncase $PET_NODE_RANK in {failing}) exit 5; esac; {UNTIL_TOLD}\n")
     torchrun.chmod(0o755)
+    (lab.folder / "train.py").touch()
     job = Running(lab.cluster(3).start(), [torchrun, "--nnodes", "2:3", "train.py"]).until("The job goes on with 2")
     if not status:
         (lab.folder / "go").touch()
