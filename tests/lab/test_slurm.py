@@ -113,7 +113,7 @@ def _environments(output):
 
 def test_the_job_sees_one_step_and_can_save_when_preflight_is_killed(slurm):
     show = ["sh", "-c", 'env | sed "s/^/$(hostname) /"']
-    both = f"srun --ntasks-per-node=1 {shlex.join(show)} > plain; {shlex.join([*QUICK, '--', *show])} > ours"
+    both = f"srun --ntasks-per-node=1 {shlex.join(show)} > plain; {shlex.join([*QUICK, '--', *show])} 2> ours"
     assert slurm.run(["salloc", "-N3", "sh", "-c", both]).status == 0
     plain, ours = (_environments((slurm.folder / name).read_text()) for name in ("plain", "ours"))
     assert plain["n3", "SLURM_PROCID"] == "2"
