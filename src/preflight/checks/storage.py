@@ -141,13 +141,23 @@ def _checkpoint_faults(trial: FolderTrial, options: Options) -> Iterator[Fault]:
     yield from of_sharing
 
 
+def _temporary_faults(observations: Observations) -> list[Fault]:
+    """A cluster with no temporary folder anywhere is built so. That matters once some program is known to need one."""
+    options, nodes = observations.options, observations.nodes
+    faults = [f for node, info in nodes.items() for f in temporary_folder_faults(node, info.facts.paths, options)]
+    is_needed = options.starts_job or options.framework or any(info.software.torch for info in nodes.values())
+    if is_needed or sum(fault.cause is storage.NO_TEMPORARY_FOLDER for fault in faults) < len(nodes):
+        return faults
+    return [replace(fault, severity="info", excludes=False) for fault in faults]
+
+
 def storage_faults(observations: Observations) -> Iterator[Fault]:
     options, nodes = observations.options, observations.nodes
     for node, info in nodes.items():
         for state in info.facts.paths:
             yield from _read_faults(node, state, options) if state.use != "temporary" else ()
-        yield from temporary_folder_faults(node, info.facts.paths, options)
         yield from _socket_faults(observations, node)
+    yield from _temporary_faults(observations)
     for trial in observations.folders:
         faults = [fault for fault in _checkpoint_faults(trial, options) if fault.nodes.keys() <= nodes.keys()]
         # What fails on all nodes is the folder's fault. They stay in, so that the other checks go on.
