@@ -143,3 +143,15 @@ def test_sizes():
             read(size)
     with pytest.raises(InputError, match="needs --checkpoint-dir"):
         Options(checkpoint_size="1GB")
+
+
+@pytest.mark.parametrize(
+    ("lacking", "torch", "severity"),
+    [(3, None, "info"), (3, {"version": "2.6.0"}, "fail"), (1, None, "fail")],
+)
+def test_no_temporary_folder_fails_unless_all_nodes_are_built_so_and_nothing_needs_one(lacking, torch, severity):
+    cluster = Simulation(machines(3, torch=torch))
+    for machine in cluster.machines[:lacking]:
+        machine.paths = [{"path": "/tmp", "use": "temporary", "error": "EROFS"}]
+    findings = cluster.run(backend="none").findings
+    assert [(finding.code, finding.severity) for finding in findings] == [("storage.unwritable", severity)]
