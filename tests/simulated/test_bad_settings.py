@@ -87,7 +87,7 @@ def test_a_harmless_difference_does_not_shield_a_node_that_hangs():
 
 def test_a_variable_that_the_advice_had_already_removed_is_named_when_the_job_fails_with_it():
     report = cluster_where(lambda rank: "NCCL_PROTOO" in rank.env, env={"NCCL_PROTOO": "LL"}).run()
-    assert alarms(report) == [("settings.suspect", "n1 n2 n3 n4")] * 2
+    assert alarms(report) == [("settings.suspect", "n1 n2 n3 n4")]
     assert report.findings[0].summary == "all_reduce fails because of NCCL_PROTOO."
 
 
