@@ -187,4 +187,4 @@ def test_an_exception_that_training_outlived_does_not_hide_a_later_one():
 
 
 def test_the_last_of_a_programs_unknown_errors_is_quoted():
-    assert only("ERROR: early", "a", "b", "c", "d", "ERROR: late").evidence == ["output:6: ERROR: late"]
+    assert only("ERROR: early", *["a"] * 50, "ERROR: late").evidence == ["output:52: ERROR: late"]

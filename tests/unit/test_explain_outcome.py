@@ -112,7 +112,7 @@ def test_a_log_that_stops_in_nccls_start_is_a_hang_with_its_sockets_as_evidence(
         (["kl_loss: 0.001", "'router_aux_loss': 1e-05,", "ce_loss=1.0"], False),
         (["kl_loss: 0.0013", "kl_loss: 0.0012"], True),
         (["z_loss: 0.0001", "mtp_loss=0.0", "relative error: 0.02", "checks failed: 0"], False),
-        (["[2026-01-02 03:04:05] ERROR the dashboard is away", *CHATTER], False),
+        (["[2026-01-02 03:04:05] ERROR the dashboard is away", *CHATTER * 2], False),
     ],
 )
 def test_progress_is_told_from_silence(lines, progress, tmp_path):

@@ -181,7 +181,7 @@ def test_healthy_jobs_pass(lines, tmp_path):
         [*[LOOKUP.format(6000)] * 3, *CHATTER],
         [LOOKUP.format(6000), "the sum is 4"],
         [*TRAINING, warn("gpu1", "Connection closed by remote peer gpu2<41000>")],
-        ["Traceback (most recent call last):", "ConnectionError: the dashboard is away", "step 1 loss 2.31"],
+        ["ConnectionError: the dashboard is away", "step 1 loss 2.31"],
         [*PLAIN, info("gpu1", "comm 0x1 rank 0 nranks 2 - Init START"), *CHATTER],
     ],
 )

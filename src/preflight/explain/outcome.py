@@ -7,14 +7,19 @@ from dataclasses import dataclass, field
 
 from preflight.explain.diagnose.diagnosis import MOST_COMPARED
 from preflight.explain.logs import JobLogs
+from preflight.explain.scan.last_words import COMPLAINT, GIVING_UP, STILL_WAITING
 from preflight.explain.scan.lines import LogFile, LogLine
 from preflight.explain.signatures.progress import SERVING, TRAINING
 from preflight.explain.signatures.signature import Role
 from preflight.explain.signatures.topics import Topic
+from preflight.model.report import Severity
 
 # What stands this close to the end of a file is the last thing that the job did.
 _LAST_LINES = 12
 _VERY_LAST_LINES = 3
+_LAST_SCREENS = 40
+_LINES_BEFORE_AN_END = 16
+_LINES_OF_A_RUN = 500  # more than any script prints after a failure
 _LINES_AFTER_A_VERDICT = 30  # preflight's report ends in its causes and its settings
 
 _GOOD_END = re.compile(
@@ -23,8 +28,17 @@ _GOOD_END = re.compile(
 )
 # Scripts print "job done" whatever happened, and a configuration names epochs and steps too.
 _BAD_END = re.compile(r"error|fail|abort|warn|exit|\b(?:not|job|config\w*|args|namespace)\b|NCCL INFO", re.IGNORECASE)
+_WORD, _MOST_WORDS_OF_AN_END = re.compile(r"(?<!\S)[a-z]{2,}(?= [a-z]{2})"), 8
 _RULES = ("*****", "-----")  # torchrun and Lightning draw a line under their messages
 _MILD = re.compile(r"(?i:warn|retry(?![ _]c))|INFO|\[W|\bW\d{3,4} ")
+_SEVERE = re.compile(r"\b(?:ERROR|FATAL|CRITICAL)\b|(?:^|[:\]] |\d )(?:[Ee]rror|[Ff]atal)[: ](?! ?-?\d)|[a-z]Error\b")
+_EXCEPTHOOK = re.compile(r"\[rank\d+\]: ")  # torchrun's --tee prints the same prefix without the space
+# What a process may meet as it exits after its work.
+_CLEAN_UP = re.compile(
+    r"finaliz|__del__|exit|shutdown|clean_?up|teardown|close|resource_tracker|weakref|wandb|\.nfs"
+    r"|BrokenPipe|Connection|EOFError|Cancelled",
+    re.IGNORECASE,
+)
 _EXCEPTIONS = (Topic.EXCEPTION, Topic.LOOKUP_ERROR, Topic.TRACEBACK)
 _VERDICTS = (Topic.REPORT_VERDICT, Topic.GATE_VERDICT, Topic.JSON_START)
 _BEFORE_THE_STORE = (Topic.STORE_LOOKUP, Topic.STORE_CONNECT)
@@ -73,20 +87,22 @@ def sort_errors(logs: JobLogs) -> SortedErrors:
             outcome.survived.append(line)
         elif _is_fatal(line):
             outcome.failures.append(line)
+        elif line.signature is GIVING_UP:
+            (asides if progress.works_after(line) and finished else outcome.failures).append(line)
         elif finished and line.topic in _NOISE_AFTER_THE_WORK and not line.raised:
             asides.append(line)
         elif line.topic is Topic.UNKNOWN_ERROR:
-            # Healthy programs log errors of their own, so only those count that end a log or end its progress.
-            if not progress.follows(line):
-                counts = _ends_its_file(line, _VERY_LAST_LINES) or progress.worked(line.file)
-                (asides if not counts else outcome.unresolved if worked else outcome.failures).append(line)
+            # Scripts say "done" whatever happened, so that excuses no error in a short log without work.
+            if not progress.follows(line, good_end=worked or not _is_short(line.file) or not _is_severe(line)):
+                severity = _weigh_unknown_error(line, progress, logs)
+                {"fail": outcome.failures, "warn": outcome.unresolved, "info": asides}[severity].append(line)
         elif line.topic is Topic.TRACEBACK:  # it counts by itself where it is cut off before its exception
             if not progress.raises_after(line):
                 (outcome.unresolved if progress.works_after(line) else outcome.failures).append(line)
         elif line.topic in _EXCEPTIONS or line.raised:
             if _is_uncaught(line) or line.was_caught is False:
                 outcome.failures.append(line)
-            elif line.was_caught and (finished or progress.works_after(line) or (worked and progress.follows(line))):
+            elif worked and _was_handled(line, progress, logs):
                 asides.append(line)
             else:
                 (outcome.unresolved if progress.works_after(line) else outcome.failures).append(line)
@@ -103,7 +119,8 @@ def sort_errors(logs: JobLogs) -> SortedErrors:
         return outcome
     # An error that no progress followed belongs to the failure.
     failures = [*outcome.failures, *outcome.unresolved]
-    failures += [line for line in asides if line.topic is not Topic.UNKNOWN_ERROR or _leads_to_an_exit(line, logs)]
+    ends = [*logs.about(Topic.FIRST_EXIT, Topic.EXIT)[:MOST_COMPARED], *outcome.failures[:MOST_COMPARED]]
+    failures += [line for line in asides if line.topic is not Topic.UNKNOWN_ERROR or _leads_to(line, ends)]
     # Other ranks of the node may have become ready after this one's warning.
     failures += [line for line in outcome.survived if line.gives_up and not progress.works_after(line)]
     recent = [line for line in outcome.survived if line.raised and progress.steps_after(line) < _STEPS_AFTER_A_DEATH]
@@ -219,12 +236,44 @@ def _is_fatal(line: LogLine) -> bool:
 
 
 def _is_uncaught(line: LogLine) -> bool:
-    return line.raised and bool(line.writer.rank)  # torch's excepthook puts the rank before each line
+    return line.raised and not line.is_logged and _EXCEPTHOOK.search(line.text) is not None
 
 
-def _leads_to_an_exit(line: LogLine, logs: JobLogs) -> bool:
-    exits = logs.about(Topic.FIRST_EXIT, Topic.EXIT)[:MOST_COMPARED]
-    return any(end.file is line.file and 0 < end.number - line.number <= _LAST_LINES for end in exits)
+def _was_handled(line: LogLine, progress: _Progress, logs: JobLogs) -> bool:
+    """Return whether a job that has worked got past an exception that is not known to have ended it."""
+    if not line.was_caught:  # it has no traceback, as where a model or a test has printed it
+        return ends_well(line.file) and line.file.last_number > line.last_number + _VERY_LAST_LINES
+    if progress.follows(line) or any(file.has_said_so for file in logs.files):
+        return True
+    is_at_exit = _CLEAN_UP.search(f"{line.outermost_frame} {line.frame} {line.text}") is not None
+    return any(file.has_finished and (is_at_exit or file is not line.file) for file in logs.files)
+
+
+def _weigh_unknown_error(line: LogLine, progress: _Progress, logs: JobLogs) -> Severity:
+    """Healthy programs log errors of their own, so only those count that end a log or end its progress."""
+    if line.signature is COMPLAINT and not _is_short(line.file):
+        return "info"
+    is_severe = _is_severe(line) and (_is_short(line.file) or _ends_its_file(line, _LAST_LINES))
+    is_last = _ends_its_file(line, _VERY_LAST_LINES)
+    if not logs.first(Topic.WORKING):
+        return "fail" if is_severe or is_last or line.file.last_number <= _LAST_LINES else "info"
+    if line.signature in (COMPLAINT, STILL_WAITING):
+        return "info"
+    if not progress.worked(line.file):
+        return "warn" if is_last else "info"
+    return "fail" if is_severe else "warn"
+
+
+def _is_severe(line: LogLine) -> bool:
+    return _SEVERE.search(line.text) is not None
+
+
+def _is_short(file: LogFile) -> bool:
+    return file.last_number <= _LAST_SCREENS
+
+
+def _leads_to(line: LogLine, ends: list[LogLine]) -> bool:
+    return any(end.file is line.file and 0 <= end.number - line.number <= _LINES_BEFORE_AN_END for end in ends)
 
 
 def _is_last_act(line: LogLine) -> bool:
@@ -239,7 +288,8 @@ def _ends_its_file(line: LogLine, lines_after: int) -> bool:
 
 
 def ends_well(file: LogFile) -> bool:
-    return bool(_GOOD_END.search(file.last_text)) and not _BAD_END.search(file.last_text)
+    is_prose = len(_WORD.findall(file.last_text)) > _MOST_WORDS_OF_AN_END
+    return bool(_GOOD_END.search(file.last_text)) and not _BAD_END.search(file.last_text) and not is_prose
 
 
 class _Progress:
@@ -247,7 +297,7 @@ class _Progress:
 
     def __init__(self, logs: JobLogs) -> None:
         self._last: dict[tuple[Topic | None, LogFile, str], int] = {}
-        for line in logs.about(Topic.READY, Topic.CLOSED, Topic.WORKING, *_AFTER_THE_STORE):
+        for line in logs.about(Topic.READY, Topic.CLOSED, Topic.WORKING, Topic.ANSWERED, *_AFTER_THE_STORE):
             for node in (line.node, ""):
                 key = (line.topic, line.file, node)
                 self._last[key] = max(self._last.get(key, 0), line.last_order)
@@ -272,6 +322,8 @@ class _Progress:
         if line.topic in _ENDS or _is_uncaught(line):
             return False
         is_death = line.topic in _DEATHS or (line.raised and _is_fatal(line))
+        if not is_death and ends_well(line.file) and not _ends_its_file(line, _LINES_OF_A_RUN):
+            return line.file not in self._steps_at_the_end or self.steps_after(line) >= _STEPS_AFTER_AN_ERROR
         if not is_death:
             return self.steps_after(line) >= _STEPS_AFTER_AN_ERROR
         went_on = line.file in self._restart or line.file.has_finished
@@ -289,14 +341,16 @@ class _Progress:
     def ready_after(self, line: LogLine) -> bool:
         return self._comes_after(Topic.READY, line, "")  # on any node, since no rank gets ready without the others
 
-    def follows(self, line: LogLine) -> bool:
+    def follows(self, line: LogLine, *, good_end: bool = True) -> bool:
         """Return whether any sign of progress follows a line."""
         topics = [Topic.READY, Topic.CLOSED]
         if line.topic in _BEFORE_THE_STORE:
             topics += _AFTER_THE_STORE
+        if line.topic is Topic.UNKNOWN_ERROR or line.was_caught:
+            topics.append(Topic.ANSWERED)
         if self.works_after(line) or any(self._comes_after(topic, line, line.node) for topic in topics):
             return True
-        return ends_well(line.file) and not line.gives_up and line.file.last_number > line.last_number
+        return good_end and ends_well(line.file) and not line.gives_up and line.file.last_number > line.last_number
 
     def _comes_after(self, topic: Topic, line: LogLine, node: str) -> bool:
         return self._last.get((topic, line.file, node), 0) > line.last_order

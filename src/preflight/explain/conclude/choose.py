@@ -68,6 +68,8 @@ def _explain_failure(failures: list[LogLine], logs: JobLogs) -> list[Candidate]:
         return merge(causes + confirming, "fail", logs) + merge(aside, "warn", logs)
 
     if ending := endings.how_it_ended(failures, error, diagnoses, logs):
+        if ending.code is LOG_INCONCLUSIVE:
+            ending = endings.guess_from_last_words(failures, logs) or ending
         return merge([ending], "fail", logs) + merge(differing, "warn", logs)
 
     if earlier_report := reported(
@@ -92,7 +94,7 @@ def _explain_failure(failures: list[LogLine], logs: JobLogs) -> list[Candidate]:
 def _explain_symptoms(failures: list[LogLine], logs: JobLogs) -> Diagnosis:
     """Guess from hints and from NCCL's interfaces where the symptoms fit, and otherwise say that no cause shows."""
     if not any(line.topic in (Topic.UNKNOWN_WARNING, Topic.CUDA_FAILURE) for line in failures):
-        if guess := guess_from_dev_shm(failures, logs) or endings.guess_from_last_error(failures, logs):
+        if guess := guess_from_dev_shm(failures, logs) or endings.guess_from_last_words(failures, logs):
             return guess
         lost = next((line for line in failures if line.topic in (Topic.NCCL_SYSTEM_ERROR, Topic.PEER_GONE)), None)
         symptom = lost or unfinished_start(logs)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
+
 from preflight.causes import host, storage
 from preflight.causes import logs as causes
 from preflight.causes.job import software
-from preflight.explain.diagnose.diagnosis import Diagnosis, blame_writer
-from preflight.explain.diagnose.errors import general_meaning, touches_the_cluster
+from preflight.explain.diagnose.diagnosis import MOST_COMPARED, Diagnosis, blame_writer
+from preflight.explain.diagnose.errors import general_meaning, points_elsewhere
 from preflight.explain.diagnose.network import guess_from_interfaces
 from preflight.explain.logs import JobLogs
+from preflight.explain.scan.last_words import COMPLAINT, GIVING_UP
 from preflight.explain.scan.lines import LogFile, LogLine
 from preflight.explain.signatures.endings import SIGNAL_OF
 from preflight.explain.signatures.signature import Meaning, Role, likely, possible
@@ -39,6 +42,19 @@ _MEANING_OF_TOPIC: dict[Topic | None, Meaning] = {
 _EXITS = (Topic.FIRST_EXIT, Topic.EXIT, Topic.SIGNALLED)
 _NOTICES = (*_EXITS, Topic.STOPPED, Topic.OUT_OF_HOST_MEMORY, Topic.JOB_ENDED, Topic.LAUNCHER, Topic.WORKER_ENDED)
 _NO_ERRORS = (*_NOTICES, Topic.TRACEBACK, Topic.UNKNOWN_ERROR, Topic.MISSED_HEARTBEAT)
+_ENDED_IN_WORDS = re.compile(
+    r"(?:(?i:by|with|on|received|caught|got) (?:signal\W{1,3})|signal: |(?=SIG))(?P<signal>SIG[A-Z]{3,4}|\d{1,2})\b"
+    r"|(?i:(?:exit|return)(?:ed)?[ _]?(?:with )?(?:code|status))\W{1,3}?(?P<status>-?\d{1,3})\b"
+)
+_OWN_MISTAKE = re.compile(
+    r"\bnan\b|non-?finite|diverged|--help|usage:|\b(?:invalid|unknown|unrecognized|unsupported|unexpected|missing) "
+    r"(?:\S+ )?(?:value|option|argument|parameter|flag|key|config|model|type|format)"
+    r"|\bconfig(?:uration)?\b|assert|(?<!function )not (?:supported|implemented)|must (?:be|have)"
+    r"|is (?:required|empty)|\bshapes?\b|\bdataset\b|tokenizer|\bpars(?:e|ing)\b"
+    r"|\bexpected\b|mismatch|too (?:long|large|short|small)|corrupt|malformed",
+    re.IGNORECASE,
+)
+_BY_A_SCHEDULER = re.compile(r"\b(?:srun|slurm\w*|sbatch|salloc|kubelet|docker|mpirun|prterun|pdsh)\b")
 # Most telling first: each of these sends the signals that come after it.
 _STOPS = (causes.NODE_FAILED, causes.PREEMPTED, causes.TIME_LIMIT, causes.HUNG_UP, causes.INTERRUPTED, causes.CANCELLED)
 
@@ -75,28 +91,33 @@ def how_it_ended(
     return None if error and error.meaning.secondary and others else error
 
 
-def guess_from_last_error(failures: list[LogLine], logs: JobLogs) -> Diagnosis | None:
-    """Read what a script or a program said last, where it failed without an exception."""
-    if any(line.topic not in _NO_ERRORS for line in failures):
+def guess_from_last_words(failures: list[LogLine], logs: JobLogs) -> Diagnosis | None:
+    """Read what a script or a program said in its own words, where no exception tells why it failed."""
+    if any(line.topic not in (*_NO_ERRORS, Topic.PEER_GONE, Topic.EXCEPTION, Topic.GRPC_STATUS) for line in failures):
         return None
-    exits = [line for line in failures if line.get("status")]
+    exits = [line for line in failures if line.get("status")][:1]
+    said = [line for line in failures if line.topic in (Topic.UNKNOWN_ERROR, Topic.JOB_ENDED, Topic.GRPC_STATUS)]
+    said = [line for line in said if line.signature.name != "frame"][-MOST_COMPARED:]
+    is_all = all(line.topic in _NO_ERRORS for line in failures)
     for line in logs.about(Topic.MISSING_COMMAND):
-        if line.file.last_number - line.last_number <= _LINES_TO_THE_END:
+        if is_all and line.file.last_number - line.last_number <= _LINES_TO_THE_END:
             return blame_writer(possible(software.NO_PROGRAM, software.NO_FILE_OR_MODULE), line, failures[-1])
-    said = [line for line in failures if line.signature.name == "unknown error"]
-    for line in said:
-        if meaning := general_meaning(line, logs):
-            return blame_writer(meaning if exits else possible(meaning.cause), line, *exits[:1])
+    for line in [*said, *(line for line in failures[:MOST_COMPARED] if line.topic is Topic.EXCEPTION)]:
+        found = _ENDED_IN_WORDS.search(line.text)
+        by_signal = _of_signal(found["signal"] or "", found["status"] or "") if found else None
+        if meaning := general_meaning(line, logs) or (by_signal if line.topic is not Topic.JOB_ENDED else None):
+            return blame_writer(meaning if exits and is_all else possible(meaning.cause), line, *exits)
+    said = [line for line in said if line.topic is Topic.UNKNOWN_ERROR]
     if exits and exits[0].get("status") == "127" and not said:
         return blame_writer(possible(software.NO_PROGRAM), exits[0])
-    for line in said:
-        if (
-            exits
-            and line.order < exits[0].order
-            and exits[0].get("status") in ("1", "2")
-            and not touches_the_cluster(line.text)
-        ):
-            return blame_writer(possible(causes.OWN_ERROR), line, exits[0])
+    own = [line for line in said if not points_elsewhere(line.text)]
+    for line in own:
+        if _OWN_MISTAKE.search(line.text) and (is_all or line.signature is GIVING_UP):
+            return blame_writer(possible(causes.OWN_ERROR), line, *exits)
+    if is_all and exits and exits[0].get("status") in ("1", "2"):
+        own = [line for line in own if line.order < exits[0].order and line.signature is not COMPLAINT]
+        if own and own[0] is said[0] and not _BY_A_SCHEDULER.search(own[0].text):
+            return blame_writer(possible(causes.OWN_ERROR), own[0], *exits)
     return None
 
 
@@ -105,7 +126,11 @@ def _meaning(line: LogLine) -> Meaning | None:
         return line.signature.means
     if line.topic not in (*_EXITS, Topic.WORKER_ENDED):
         return _MEANING_OF_TOPIC.get(line.topic)
-    signal, status = line.get("signal"), int(line.get("status") or 0)
+    return _of_signal(line.get("signal"), line.get("status"))
+
+
+def _of_signal(signal: str, exit_status: str) -> Meaning | None:
+    status = int(exit_status or 0)
     # Python reports a signal as a negative status, and a shell adds 128 to it.
     number = int(signal) if signal.isdigit() else -status if status < 0 else status - 128
     return _MEANING_OF.get(_SIGNALS.get(number) or SIGNAL_OF.get(signal, signal))

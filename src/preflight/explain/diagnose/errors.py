@@ -15,16 +15,29 @@ from preflight.causes.job import settings, software
 from preflight.explain.diagnose.diagnosis import MOST_COMPARED, Diagnosis, blame_writer
 from preflight.explain.logs import JobLogs
 from preflight.explain.scan.lines import LogFile, LogLine
+from preflight.explain.scan.prefixes import without_prefixes
 from preflight.explain.signatures.signature import Meaning, likely, possible
 from preflight.explain.signatures.topics import Topic
+from preflight.explain.signatures.vocabulary import fault_named_in
 
 _CLUSTER_WORDS = re.compile(
     r"cuda|cublas|cudnn|\bhip|nccl|rccl|nvml|gloo|c10d|nvshmem|\bucx|\bp?mpi|pmix|rdma|\bgpu|driver|socket|connect|"
     r"rendezvous|network|timed? ?out|\bport\b|\baddress|\bhost|errno (?!(?:17|2[01]|3[69])\])|"
-    r"distributed|zmq|\bray|rpc",
+    r"torch\.distributed|zmq|\bray|(?<!-)rpc",
     re.IGNORECASE,
 )
-_NETWORK_WORDS = re.compile(r"nccl|\bofi\b|fabric|\bucx|ibv_|mlx5|rdma|socket|gloo|c10d|nvshmem|\bmpi", re.IGNORECASE)
+_NETWORK_WORDS = re.compile(
+    r"nccl|\bofi\b|fabric|\buc[xp]|ibv_|mlx5|rdma|socket|gloo|c10d|nvshmem|\bmpi", re.IGNORECASE
+)
+_CLUSTER_CODE = re.compile(
+    r"c10d|nccl|gloo|\bmpi|socket|connect|rendezvous|elastic|rpc|zmq|\bray/|communicator"
+    r"|distributed/(?:__init__|comm|utils)|comm/|torch/cuda/(?!amp)|nvml|driver"
+)
+_SPECULATION = re.compile(
+    r"(?:This|It) (?:may|might|could|can) (?:be|happen).*|(?:ossible|otential|ommon) (?:root )?causes.*"
+)
+_QUOTED_PATH = re.compile(r"'[^' ]*/[^' ]*'")
+_NAME = re.compile(r"""[^\s'"]*/[^\s'"]*|cuda:\d+|\w*_kernel\w*""")  # of a file, a device or a kernel
 _SHARED_MEMORY = re.compile(r"/dev/shm|/torch_\d|/psm_|shared.memory|multiprocessing/(?:synchronize|heap)|SemLock")
 _COMPILER_CACHE = re.compile(r"\.triton/|triton[_/-]?cache|torchinductor|torch_compile_cache")
 _CHECKPOINT = re.compile(r"checkpoint|ckpt|global_step|\.distcp|\.metadata", re.IGNORECASE)
@@ -39,45 +52,23 @@ _MISTAKE = re.compile(
 # torch's complaints about how it is called. They mention CUDA or torch.distributed, and the cluster has no part.
 _MISUSE = re.compile(
     r"Expected (?:to|all|a|more|tensor|input)\b|should be the same|must (?:be|have|match)\b|has not been initialized"
-    r"|No backend type|group twice|re-initialize CUDA|not implemented for|inplace operation|were not used in",
+    r"|No backend type|group twice|re-initialize CUDA|not implemented for|inplace operation|were not used in"
+    r"|(?:size|shape|dtype|dimension)s? (?:mismatch|do(?:es)? not match)|\bNaN\b|non-finite|marked as ready twice"
+    r"|only supports? |invalid configuration argument"
+)
+# A program checks its arguments with these, whichever GPU it names.
+_CHECK = re.compile(
+    r"(?:Value|Assertion)Error(?!.*(?i:driver|nccl|gloo|timed? ?out|address|\bport|host|connect|\bray|fail))"
 )
 # What a process says when another has gone, or when it only passes on another's failure.
 _EFFECT = re.compile(
     r"BrokenPipe|ConnectionReset|ConnectionRefused|EOFError(?!: Ran out)|queue\.Empty|CancelledError|BrokenProcessPool"
-    r"|CalledProcessError|killed by signal|exited unexpectedly|[Ss]ee (?:the )?(?:root cause|stack trace|above)"
-    r"|(?:[Ww]orker|[Pp]rocess|[Ee]ngine|[Ss]erver|[Aa]ctor|thread)e?s?\b.{0,40}\b(?:died|dead|failed|exited|not start)"
+    r"|has been shut ?down|CalledProcessError|killed by signal|exited unexpectedly"
+    r"|[Ss]ee (?:the )?(?:root cause|stack trace|above)"
+    r"|(?:[Ww]orker|[Pp]rocess|[Ee]ngine|[Ss]erver|[Aa]ctor|[Ss]hard|[Cc]ontainer|thread)e?s?"
+    r"\b.{0,40}\b(?:died|dead|failed|exited|not start)"
 )
 _VAGUE = re.compile(r"(?:Runtime|OS|IO|System)Error\b|Exception\b|what\(\)")
-# The first that fits counts.
-_READINGS = {
-    r"No usable temporary directory": likely(storage.NO_TEMPORARY_FOLDER, storage.TEMPORARY_FOLDER_FULL),
-    r"AF_UNIX path": likely(storage.TEMPORARY_PATH_TOO_LONG),
-    r"(?:HTTP|URL|SSL|Proxy)Error|HTTPS?Connection|huggingface(?:\.co|_hub\.\w*\.?_?errors)|urllib|httpx|botocore": (
-        likely(causes.REQUEST_FAILED)
-    ),
-    r"OutOfMemoryError|(?i:(?:out of|lack of|not enough|insufficient) (?:device|GPU|CUDA) memory)|_ALLOC_FAILED": (
-        likely(use.OUT_OF_MEMORY)
-    ),
-    r"(?i:no (?:supported |visible |available )?(?:GPU |CUDA )?(?:devices|GPUs) (?:were )?(?:found|available))": (
-        likely(use.TOO_FEW_GPUS)
-    ),
-    r"MemoryError|Cannot allocate memory|[Uu]nable to allocate [\d.]+ [KMGT]iB": likely(causes.OUT_OF_HOST_MEMORY),
-    r"Resource temporarily unavailable": possible(host.FEW_PROCESSES),
-    r"File too large": likely(storage.OVER_QUOTA),
-    r"undefined symbol|version [`'][A-Z]+_[\d.]+' not found": likely(software.OTHER_BUILD),
-    r"Errno 38\] Function not implemented|does not appear to support flock": possible(storage.IO_ERROR),
-    r"Permission ?(?:denied|Error|Denied)": likely(storage.DENIED),
-    r"(?:File|Parent directory) .{1,300} (?:cannot be opened|does not exist)\.$": possible(storage.NOT_A_FOLDER),
-    r"Device or resource busy: .*\.nfs": possible(storage.STALE_HANDLE),
-    r"No module named|ModuleNotFound|FileNotFound|PackageNotFound|No such file or directory|can't open file"
-    r"|cannot open shared object|(?:Unable to|Could not|Failed to|Cannot) load .{0,40}librar": (
-        likely(software.NO_FILE_OR_MODULE)
-    ),
-    r"command not found|executable file not found": likely(software.NO_PROGRAM),
-    r"[Ii]nvalid (?:node.)?rank|rank.{0,40}(?:less than|smaller than|out of range).{0,20}world.size": (
-        likely(settings.RANKS_MISCOUNTED)
-    ),
-}
 _RANKS_CLASH = re.compile(
     r"different incarnation|already (?:registered|connected)|[Dd]uplicate task|[Uu]nexpected task"
 )
@@ -164,22 +155,23 @@ def follows_from(error: Diagnosis | None, line: LogLine) -> bool:
 
 def general_meaning(line: LogLine, logs: JobLogs) -> Meaning | None:
     """Return what an error's words say of the node or the job, in whichever program they stand."""
-    about = f"{line.text}\n{_inside_package(line.frame)}"
-    for text in (about, line.continuation):
-        for pattern, meaning in _READINGS.items():
-            if re.search(pattern, text, re.MULTILINE):
-                return _refined(meaning, line, logs)
+    for text in (without_prefixes(line.text), _inside_package(line.frame), line.continuation):
+        if meaning := fault_named_in(_SPECULATION.sub("", text)):
+            return _refined(meaning, line, logs)
     return None
 
 
-def touches_the_cluster(text: str) -> bool:
-    return _CLUSTER_WORDS.search(text) is not None
+def points_elsewhere(message: str) -> bool:
+    """Return whether an error is about the cluster, or only passes on another process's failure."""
+    message = _QUOTED_PATH.sub("", without_prefixes(message))
+    names_the_cluster = _NETWORK_WORDS.search(message) or _CLUSTER_WORDS.search(_NAME.sub("", message))
+    return bool(names_the_cluster or _EFFECT.search(message))
 
 
 def _refined(meaning: Meaning, line: LogLine, logs: JobLogs) -> Meaning | None:
     about = f"{line.text} {_inside_package(line.frame)}"
     if meaning.cause in (storage.DENIED, causes.OUT_OF_HOST_MEMORY, host.FEW_PROCESSES):
-        if _NETWORK_WORDS.search(re.sub(r"'/[^']*'", "", about)):
+        if _NETWORK_WORDS.search(_QUOTED_PATH.sub("", about)):
             return None
         return (
             likely(host.SHM_UNWRITABLE) if meaning.cause is storage.DENIED and _SHARED_MEMORY.search(about) else meaning
@@ -187,7 +179,7 @@ def _refined(meaning: Meaning, line: LogLine, logs: JobLogs) -> Meaning | None:
     if meaning.cause is not software.NO_FILE_OR_MODULE or _SOFTWARE.search(line.message):
         return meaning
     # A socket or a segment is missing once the process that made it has gone.
-    if "multiprocessing/" in about or (not re.search("['/]", line.text) and touches_the_cluster(line.text)):
+    if "multiprocessing/" in about or (not re.search("['/]", line.text) and _CLUSTER_WORDS.search(line.text)):
         return None
     if _COMPILER_CACHE.search(line.text):
         return likely(storage.CACHE_ON_NETWORK)
@@ -215,11 +207,12 @@ def _whose(line: LogLine) -> Meaning:
     found = _TYPE.search(line.text)
     message = found[0] if found else line.text[max(0, line.text.find(line.get("words"))) :]
     frame = _inside_package(line.frame)
-    if _MISTAKE.match(message) or _MISUSE.search(message):
+    is_check = _CHECK.match(message) and not (_CLUSTER_CODE.search(frame) and message.startswith("Assert"))
+    if _MISTAKE.match(message) or _MISUSE.search(message) or is_check:
         return likely(causes.OWN_ERROR)
-    if _EFFECT.search(message) or touches_the_cluster(re.sub(r"'[^' ]*/[^' ]*'|cuda:\d+", "", message)):
+    if points_elsewhere(message if line.raised else line.message):  # a panic has its message on the next line
         return possible(causes.UNKNOWN_EXCEPTION, secondary=True)
-    if touches_the_cluster(frame) and not message.startswith("ValueError"):
+    if _CLUSTER_CODE.search(frame) and not message.startswith("ValueError"):
         return possible(causes.UNKNOWN_EXCEPTION)
     return likely(causes.OWN_ERROR) if frame or not _VAGUE.match(message) else possible(causes.OWN_ERROR)
 

@@ -13,6 +13,7 @@ from preflight.explain.signatures.topics import Topic
 # These bound memory. The first line of a signature is always kept.
 _MOST_LINES = 40_000
 _MOST_PER_SIGNATURE = 10_000
+_LAST_UNKNOWN_ERRORS = 16  # of each node, since the first of a burst says most
 
 
 @dataclass(slots=True, eq=False)
@@ -23,9 +24,20 @@ class LogFile:
     is_earlier_run: bool = False
     steps: int = 0  # the lines that show work
     has_finished: bool = False  # the last of them shows the end of that work
+    has_said_so: bool = False  # in words, where a counter that reaches its total may only end an epoch
+    steps_at_starts: list[int] = field(default_factory=list)  # where the job starts again after some work
     last_number: int = 0  # of the last line that is not blank
     last_text: str = ""
     node_of_task: dict[str, str] = field(default_factory=dict)
+
+    def note_start(self) -> None:
+        if self.steps > max(self.steps_at_starts[-1:], default=0) and len(self.steps_at_starts) < _MOST_LINES:
+            self.steps_at_starts.append(self.steps)
+
+    @property
+    def restarts(self) -> int:
+        """How often the job has started again, and then worked."""
+        return sum(steps < self.steps for steps in self.steps_at_starts)
 
 
 @dataclass(slots=True, eq=False)
@@ -38,12 +50,15 @@ class LogLine:
     number: int
     writer: Writer
     raised: bool = False  # it is the message of an exception
+    is_logged: bool = False  # the program printed that message itself
+    is_new: bool = True  # its text has yet to be read
     source: str = ""  # the file of NCCL's source that printed it, such as p2p.cc
     text: str = ""
     frame: str = ""  # for an exception, the innermost frame of its traceback
     continuation: str = ""  # the further lines of its message, which are never shown
     chain: list[LogLine] = field(default_factory=list)  # the exceptions that led to one another, with this one
     was_caught: bool | None = None  # its traceback does not start in the main module
+    outermost_frame: str = ""
     steps: int = 0  # of its file, before it stood for the last time
     count: int = 0
     node: str = ""
@@ -81,7 +96,7 @@ class KeptLines:
         return len(self._lines)
 
     def add(self, line: LogLine) -> LogLine | None:
-        """Count a line, and return the kept one that stands for it. That has no text where it needs this line's."""
+        """Count a line, and return the kept one that stands for it. That `is_new` where it needs this line's text."""
         self._order += 1
         writer, signature = line.writer, line.signature
         if writer.node and writer.task and len(line.file.node_of_task) < _MOST_PER_SIGNATURE:
@@ -89,7 +104,8 @@ class KeptLines:
         alike = self._by_signature[signature.name]
         rank = writer.rank if line.raised or signature.topic is Topic.RANK_EXITED else ""
         who = writer.node or writer.task or writer.label
-        key = (line.file, who, rank, line.raised, line.source, *line.groups.items())
+        slot = line.number % _LAST_UNKNOWN_ERRORS if signature.topic is Topic.UNKNOWN_ERROR else 0
+        key = (line.file, who, rank, slot, line.raised, line.is_logged, line.source, *line.groups.items())
         if key not in alike:
             if alike and (len(alike) >= _MOST_PER_SIGNATURE or len(self._lines) >= _MOST_LINES):
                 return None
@@ -101,7 +117,7 @@ class KeptLines:
         # Only the last of these matters, and of an error only what has come since the job last worked.
         is_error = signature.role in (Role.ERROR, Role.FATAL)
         if signature.topic in (Topic.UNKNOWN_ERROR, Topic.BAR) or (is_error and line.file.steps > kept.steps + 1):
-            kept.number, kept.order, kept.text = line.number, self._order, ""
+            kept.number, kept.order, kept.is_new = line.number, self._order, True
         kept.last_number, kept.last_order, kept.steps = line.number, self._order, line.file.steps
         kept.count += 1
         return kept

@@ -21,6 +21,7 @@ _LABEL = re.compile(r"([A-Za-z0-9][\w.-]{0,252}): ", re.ASCII)
 _RAY = re.compile(r"pid=\d+, ip=(\d+(?:\.\d+){3})\)", re.ASCII)
 _TASK = re.compile(r" {0,4}(\d{1,6}): |\[\d+,(\d+)\]<std")
 _RANK = re.compile(r"\[rank(\d{1,7})\]:")
+_PREFIXES = re.compile(r"^(?:\[[^\]]*\]:?|\([^)]*pid=[^)]*\)|[a-z][a-z.-]*\d[\w.-]*:|[^A-Za-z[(]|[A-Z]\b|[A-Z]{4,8} )*")
 _FILE_NAME = re.compile(r"\.(?:py|log|out|err|txt|sh|so[.\d]*)$|^python[\d.]*$")
 
 
@@ -41,6 +42,11 @@ def is_host_name(name: str) -> bool:
 def is_container_id(name: str) -> bool:
     """Return whether a host name is one that Docker makes up."""
     return _CONTAINER_ID.fullmatch(name) is not None
+
+
+def without_prefixes(line: str) -> str:
+    """Return a line from its message on, since the names of nodes and loggers hold words such as "gpu"."""
+    return _PREFIXES.sub("", line, count=1)
 
 
 def writer_of(line_start: str, before: str) -> Writer:

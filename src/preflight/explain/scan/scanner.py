@@ -10,7 +10,7 @@ from typing import NamedTuple
 from preflight.errors import InputError
 from preflight.explain.logs import JobLogs
 from preflight.explain.scan.ignored_exceptions import IgnoredExceptions
-from preflight.explain.scan.last_words import failure_in
+from preflight.explain.scan.last_words import GIVING_UP, STILL_WAITING, last_words
 from preflight.explain.scan.lines import KeptLines, LogFile, LogLine
 from preflight.explain.scan.prefilter import Hit, Prefilter
 from preflight.explain.scan.prefixes import writer_of
@@ -30,7 +30,7 @@ _SHORT_BLOCK = 65_536  # the last piece takes one in, so that it holds enough of
 _TRACEBACK_LOOK_BACK = 3000
 _LONGEST_QUOTE = 400
 # These bound time and memory. Of a file's runs, the first ones and the last are kept.
-_MOST_RUNS, _MOST_TRACEBACKS, _MOST_MESSAGES = 64, 32, 10_000
+_MOST_RUNS, _MOST_TRACEBACKS, _MOST_MESSAGES, _MOST_UNQUOTED = 64, 32, 10_000, 4000
 _ENDS = (Topic.FIRST_EXIT, Topic.JOB_ENDED, Topic.STOPPED, Topic.OUT_OF_HOST_MEMORY, Topic.SIGNALLED)
 _STARTS = (Topic.NEW_RUN, Topic.JOB_STARTED, Topic.START_STEP, Topic.JOINING, Topic.VERSION, Topic.BOOTSTRAP)
 _MEASURED = re.compile(r"[1-9][\d.,]*[kKM]? ?[a-z]+/s|/s[\w/)]*[:= ]+[0.]*[1-9]")  # a rate above zero
@@ -45,6 +45,10 @@ _ESCAPES = {
 }
 _RAISED = re.compile(r"Error: (?<=\wError: )|Exception: (?<=\wException: )|gaierror: |what\(\): ")
 _EXCUSED = re.compile(r"warn|ignor|retry|skip|caught|fall(?:ing)? ?back")
+# Python puts nothing before the exception that ends a process. A program that logs one adds a level or some words.
+_LOGGED = re.compile(r"\b(?:ERROR|CRITICAL|INFO|DEBUG)\b|[A-Za-z]{2} [\w ]{2,80}[:,] [\w.]*$")
+_NEVER_QUOTED = (Topic.WORKING, Topic.CLOSED, Topic.DEBUG_OUTPUT, Topic.MODEL_TEXT, Topic.ANSWERED)
+_AT_ANY_LEVEL = (GIVING_UP, STILL_WAITING)
 _SUMMARY_AT_EXIT = "wandb: "  # it repeats the last loss, even after a crash
 _NCCL_SOURCE = re.compile(r"\b(\w{1,40}\.\w{1,3}):\d{1,5} (?:\(\w{1,60}\) )?(?:NCCL )?WARN ")
 
@@ -67,15 +71,16 @@ class Scanner:
         self._files: list[LogFile] = []
         self._has_ended = False  # a launcher or a scheduler has reported the end of the run that is being read
         self._last_step: object = None
+        self._unquoted: dict[LogLine, tuple[str, str]] = {}  # hiding secrets is slow, and many lines are soon replaced
 
     def scan(self, name: str, blocks: Iterable[str]) -> None:
         report, ignored = QuotedErrors(), IgnoredExceptions()
         self._files.append(LogFile(name))
         self._tracebacks, self._has_ended = Tracebacks(), False
-        number, last_known, first_run = 1, 0, len(self._files)
+        number, first_run = 1, len(self._files)
         for piece in _pieces(blocks):
             text, start, end = piece
-            counted = start
+            counted, end_of_model_text = start, 0
             for hit in self._hits(piece):
                 at = hit.match.start()
                 number += text.count("\n", counted, at)
@@ -84,30 +89,28 @@ class Scanner:
                 if "quoted" in hit.match.re.groupindex:
                     shown_at = hit.match.start("quoted")
                     shown_number += text.count("\n", at, shown_at)
-                is_quoted = report.hides(hit.signature, shown_number, text, shown_at)
-                if is_quoted or hit.signature.role is not Role.FACT or hit.signature.topic is Topic.JSON_START:
-                    last_known = number
-                if is_quoted:
+                if report.hides(hit.signature, shown_number, text, shown_at) or at < end_of_model_text:
                     continue
+                if hit.signature.topic is Topic.MODEL_TEXT:
+                    end_of_model_text = at + len(text[at : hit.match.end()].partition("\n")[0])
                 if hit.signature.topic is Topic.IGNORED_EXCEPTION:
                     ignored.begin(number)
                 elif number <= ignored.last_line and ignored.hides(hit.signature, number):
                     continue
                 if self._has_ended and hit.signature.topic in _STARTS:
                     self._begin_run(number, keep_last=len(self._files) - first_run < _MOST_RUNS)
+                if hit.signature.topic in _STARTS:
+                    self._files[-1].note_start()
                 self._has_ended |= hit.signature.topic in _ENDS
                 self._keep(hit, shown_at, shown_number)
             if (length := len(text.rstrip())) > start:
                 self._files[-1].last_number = number + text.count("\n", counted, length)
                 self._files[-1].last_text = text[max(0, length - _LOOK_BACK) : length].rpartition("\n")[2]
             number += text.count("\n", counted, end)
-        file = self._files[-1]
-        words = failure_in(file.last_text) if file.last_number > last_known else None
-        if words and not report.hides(words.signature, file.last_number, file.last_text, words.match.start()):
-            self._keep(words, words.match.start(), file.last_number)
 
     def logs(self) -> JobLogs:
         """Return what has been found in the logs."""
+        self._quote_all()
         return JobLogs(self._kept.with_nodes(), [file for file in self._files if file.last_number])
 
     def _hits(self, piece: _Piece) -> list[Hit]:
@@ -117,9 +120,15 @@ class Scanner:
         hits += list(filter(None, map(exception_of_another_type, islice(headings, _MOST_TRACEBACKS))))
         if piece.end == len(text):
             hits += counters_at_the_end(text)
+            hits += list(last_words(text, hits))
         return sorted(
             (hit for hit in hits if piece.start <= hit.match.start() < piece.end), key=lambda h: h.match.start()
         )
+
+    def _quote_all(self) -> None:
+        for line, (before, after) in self._unquoted.items():
+            line.text = _quote(before, after)
+        self._unquoted.clear()
 
     def _begin_run(self, number: int, *, keep_last: bool) -> None:
         last = self._files[-1]
@@ -156,14 +165,17 @@ class Scanner:
             excused = _EXCUSED.search(before[-160:].lower()) is not None
             if excused and signature.topic is Topic.EXCEPTION:
                 return
-            if signature.topic is Topic.UNKNOWN_ERROR and (excused or "INFO" in before):
+            is_remark = (excused or "INFO" in before) and signature not in _AT_ANY_LEVEL
+            if is_remark and signature.topic is Topic.UNKNOWN_ERROR:
                 return
             line.raised = not excused and (signature is EXCEPTION or _RAISED.search(before + after[:20]) is not None)
+            line.is_logged = line.raised and _LOGGED.search(before[-160:]) is not None
             line.source = next(reversed(_NCCL_SOURCE.findall(before[-120:] + after[:10])), "")
         kept = self._kept.add(line)
-        # Hiding secrets is slow, and some lines are never quoted.
-        if kept and not kept.text and signature.topic not in (Topic.WORKING, Topic.CLOSED, Topic.DEBUG_OUTPUT):
-            kept.text = _quote(before, after)
+        if kept and kept.is_new and signature.topic not in _NEVER_QUOTED:
+            kept.is_new, self._unquoted[kept] = False, (before, after)
+            if len(self._unquoted) > _MOST_UNQUOTED:
+                self._quote_all()
             if kept.raised and signature.topic is not Topic.UNKNOWN_ERROR:
                 kept.frame = innermost_frame(text, at, kept.writer)
             if signature.topic in (Topic.EXCEPTION, Topic.GRPC_STATUS) and len(self._kept) < _MOST_MESSAGES:
@@ -188,7 +200,9 @@ class Scanner:
         file = self._files[-1]
         is_last = signature is FINISHED or (groups.get("count") or "") == groups.get("total")
         if row != self._last_step and signature is not FINISHED:
-            file.steps, file.has_finished, self._last_step = file.steps + 1, False, row
+            file.steps, self._last_step = file.steps + 1, row
+            file.has_finished = file.has_said_so = False
+        file.has_said_so |= signature is FINISHED
         file.has_finished |= is_last
 
 

@@ -16,6 +16,7 @@ _HEADING = "Traceback (most recent call last)"
 _LINE = re.compile(r"[^\n]+")
 _FRAME = re.compile(r'File "[^"\n]{1,300}", line \d{1,7}(?:, in \S{1,80})?')
 _OUTERMOST = re.compile(r", in (?:<module>|_run_module_as_main|_run_code)")
+_MESSAGE = re.compile(r"\w(?:Error|Exception): ")
 # Most names end in Error or Exception, and have a signature. These are the others, such as StopIteration.
 _OTHER_TYPE = re.compile(r"(?P<words>(?:[a-z_]\w*\.)*[A-Z][a-z]\w*|socket\.timeout|\w+\.error)(?:: |$)", re.MULTILINE)
 _HAS_SIGNATURE = re.compile(
@@ -82,15 +83,17 @@ class Tracebacks:
     """Follows each process of one file from the heading of a traceback to its exception, and along a chain."""
 
     def __init__(self) -> None:
-        self._was_caught: dict[object, bool | None] = {}
+        self._outermost: dict[object, str] = {}
         self._last: dict[object, LogLine] = {}
         self._goes_on: set[object] = set()
 
     def begin(self, writer: Writer, text: str, at: int) -> None:
         """Note how a traceback starts. One that ends the process starts in its main module."""
-        if len(self._was_caught) < _MOST_WRITERS:
+        if len(self._outermost) < _MOST_WRITERS:
             frame = _FRAME.search(text, at, at + 2000)
-            self._was_caught[_process(writer)] = not _OUTERMOST.search(frame[0]) if frame else None
+            # Where the heading has no frames, the next ones belong to another traceback.
+            has_own = frame and not _MESSAGE.search(text, at, frame.start())
+            self._outermost[_process(writer)] = frame[0] if frame and has_own else ""
 
     def link(self, writer: Writer) -> None:
         if _process(writer) in self._last:
@@ -101,10 +104,13 @@ class Tracebacks:
         process = _process(line.writer)
         last = self._last.get(process)
         if last and last.last_number == line.last_number:
-            line.was_caught, line.chain = last.was_caught, last.chain
+            line.was_caught, line.outermost_frame, line.chain = last.was_caught, last.outermost_frame, last.chain
             line.chain.append(line)
             return
-        line.was_caught = self._was_caught.pop(process, None)
+        if (outermost := self._outermost.pop(process, None)) is not None:
+            line.was_caught, line.outermost_frame = not _OUTERMOST.search(outermost), outermost
+        elif line.is_logged:
+            line.was_caught = True
         line.chain = last.chain if last and process in self._goes_on else []
         line.chain.append(line)
         del line.chain[_MOST_LINES:-1]

@@ -8,7 +8,7 @@ from preflight.explain.signatures.topics import Topic
 
 _STATUS = r"(?P<status>-?[1-9]\d{0,2})\b"
 _SIGNAL = r"(?P<signal>SIG[A-Z12]{2,6}|\d{1,2})\b"
-_CANCELLED = r"CANCELLED AT \S{1,40} DUE TO "
+_CANCELLED = r"CANCELLED AT (?P<minute>\S{1,16})\S{0,24} DUE TO "
 _NOT_BY_OWNER = r"(?! DUE TO (?:TIME|PREEMPT|JOB REQUEUE|NODE FAIL|TASK FAIL))"
 # What shells and srun call the signals. The first few are ordinary words, so they must stand alone.
 _PLAIN_WORDS = {"Killed": "SIGKILL", "Terminated": "SIGTERM", "Hangup": "SIGHUP", "Interrupt": "SIGINT"}
@@ -159,6 +159,17 @@ SIGNATURES = (
         r"died unexpectedly, shutting down client",
         topic=Topic.WORKER_ENDED,
     ),
+    # The exceptions of other languages.
+    fatal(
+        "panic or failed assertion",
+        r" panicked at ",
+        r"panic: (?<![^\n]panic: )",
+        r"Assertion `[^\n]{1,300} failed",
+        r"Assertion failed",
+        r"Check failed: ",
+        r"LLVM ERROR: ",
+        topic=Topic.EXCEPTION,
+    ),
     fatal(
         "aborted",
         r"terminate called ",
@@ -168,11 +179,7 @@ SIGNATURES = (
         r"Signal: Aborted",
         r"Aborted(?<![A-Za-z] Aborted)(?:$| {2,40}\S| at \d)",
         r"SIGABRT\)? received",
-        r"Assertion `[^\n]{1,300} failed",
-        r"Check failed: ",
         r"Trace/breakpoint trap",
-        r"LLVM ERROR: ",
-        r"' panicked at ",
         r"taking the entire process down",
         r"preparing to dump debug info",
         r"First PG on this rank to signal dumping",

@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
-from preflight.explain.signatures.signature import harmless
+from preflight.explain.signatures.signature import fact, harmless
+from preflight.explain.signatures.topics import Topic
+
+_TEXTS = ("prompt", "response", "completion", "generation", "prediction", "answer", "question", "solution", "output")
+_STRING = r"""s?['"]? ?[:=] ?\[?(?:'(?:[^'\\]|\\.){0,4000}|"(?:[^"\\]|\\.){0,4000})"""
 
 SIGNATURES = (
+    # A model reads and writes about errors too. Nothing inside such a match counts.
+    fact(
+        "a model's text",
+        *(name + _STRING for word in _TEXTS for name in (word, word.title())),
+        *(name + _STRING for name in ("enerated text", "enerated_text", r"text(?<=, text)(?==)")),
+        *(rf"""{role}['"], ['"]content{_STRING}""" for role in ("user", "assistant", "tool")),
+        *(rf"{word.title()}: (?<![a-z] {word.title()}: )[^\n]{{1,4000}}" for word in (*_TEXTS[:-1], "assistant")),
+        *(rf"\[{word}\] [^\n]{{1,4000}}" for word in _TEXTS[:2]),
+        topic=Topic.MODEL_TEXT,
+    ),
     harmless(
         "optional feature missing",
         r"Unable to register cu(?:DNN|FFT|BLAS) factory",

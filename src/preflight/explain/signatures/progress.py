@@ -61,6 +61,7 @@ SIGNATURES = (
     RATE,
     FINISHED,
     SERVING,
+    fact("server answers", r'HTTP/1\.1" [24]\d\d', topic=Topic.ANSWERED),
     fact("progress bar", _BAR, topic=Topic.BAR),
     fact(
         "first step not finished",

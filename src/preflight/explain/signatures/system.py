@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from preflight.causes import host, logs, storage
-from preflight.explain.signatures.signature import Meaning, Signature, catch_all, certain, error, likely, possible
+from preflight.explain.signatures.signature import Meaning, Signature, catch_all, certain, likely, possible
 from preflight.explain.signatures.topics import Topic
 
 
@@ -53,14 +53,6 @@ SIGNATURES = (
         likely(logs.OUT_OF_HOST_MEMORY),
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
         r"std::bad_alloc",
-    ),
-    error(
-        "credential out of date",
-        r"Job credential expired",
-        r"Expired credential",
-        r"Rewound credential",
-        r"certificate is not yet valid",
-        means=likely(host.CLOCK_OFF),
     ),
     catch_all(
         "gRPC status",

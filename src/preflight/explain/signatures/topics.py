@@ -32,6 +32,7 @@ class Topic(Enum):
     ENDPOINT = auto()
     NODE = auto()
     SECRET = auto()
+    MODEL_TEXT = auto()
 
     # How far it got.
     DEBUG_OUTPUT = auto()
@@ -45,6 +46,7 @@ class Topic(Enum):
     ABORTED = auto()
     WORKING = auto()
     BAR = auto()
+    ANSWERED = auto()
     NEW_RUN = auto()
     SHUTDOWN = auto()
     WORK_BEGUN = auto()
