@@ -280,7 +280,7 @@ def _is_last_act(line: LogLine) -> bool:
     is_single_warning = not line.gives_up and line.last_number == line.number and _MILD.search(line.text)
     if is_single_warning and line.topic is not Topic.NCCL_RESULT:  # the job may have gone on in silence
         return _ends_its_file(line, 0)
-    return _ends_its_file(line, _LAST_LINES)
+    return _ends_its_file(line, _LAST_LINES) or (_is_short(line.file) and not _MILD.search(line.text))
 
 
 def _ends_its_file(line: LogLine, lines_after: int) -> bool:
@@ -346,7 +346,7 @@ class _Progress:
         topics = [Topic.READY, Topic.CLOSED]
         if line.topic in _BEFORE_THE_STORE:
             topics += _AFTER_THE_STORE
-        if line.topic is Topic.UNKNOWN_ERROR or line.was_caught:
+        if line.topic is Topic.UNKNOWN_ERROR or (line.topic is Topic.EXCEPTION and line.was_caught):
             topics.append(Topic.ANSWERED)
         if self.works_after(line) or any(self._comes_after(topic, line, line.node) for topic in topics):
             return True

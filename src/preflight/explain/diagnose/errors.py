@@ -23,7 +23,7 @@ from preflight.explain.signatures.vocabulary import fault_named_in
 _CLUSTER_WORDS = re.compile(
     r"cuda|cublas|cudnn|\bhip|nccl|rccl|nvml|gloo|c10d|nvshmem|\bucx|\bp?mpi|pmix|rdma|\bgpu|driver|socket|connect|"
     r"rendezvous|network|timed? ?out|\bport\b|\baddress|\bhost|errno (?!(?:17|2[01]|3[69])\])|"
-    r"torch\.distributed|zmq|\bray|(?<!-)rpc",
+    r"(?-i:Dist[A-Z]\w*Error)|interrupted system call|torch\.distributed|zmq|\bray|(?<!-)rpc",
     re.IGNORECASE,
 )
 _NETWORK_WORDS = re.compile(
@@ -33,9 +33,7 @@ _CLUSTER_CODE = re.compile(
     r"c10d|nccl|gloo|\bmpi|socket|connect|rendezvous|elastic|rpc|zmq|\bray/|communicator"
     r"|distributed/(?:__init__|comm|utils)|comm/|torch/cuda/(?!amp)|nvml|driver"
 )
-_SPECULATION = re.compile(
-    r"(?:This|It) (?:may|might|could|can) (?:be|happen).*|(?:ossible|otential|ommon) (?:root )?causes.*"
-)
+_SPECULATION = re.compile(r"(?:(?:This|It) (?:may|might|could|can) |(?:ossible|otential|ommon) (?:root )?causes).*")
 _QUOTED_PATH = re.compile(r"'[^' ]*/[^' ]*'")
 _NAME = re.compile(r"""[^\s'"]*/[^\s'"]*|cuda:\d+|\w*_kernel\w*""")  # of a file, a device or a kernel
 _SHARED_MEMORY = re.compile(r"/dev/shm|/torch_\d|/psm_|shared.memory|multiprocessing/(?:synchronize|heap)|SemLock")
@@ -57,14 +55,12 @@ _MISUSE = re.compile(
     r"|only supports? |invalid configuration argument"
 )
 # A program checks its arguments with these, whichever GPU it names.
-_CHECK = re.compile(
-    r"(?:Value|Assertion)Error(?!.*(?i:driver|nccl|gloo|timed? ?out|address|\bport|host|connect|\bray|fail))"
-)
+_CHECK = re.compile(r"(?:Value|Assertion)Error(?!.*(?i:driver|nccl|gloo|time.?.?out|addr|\bport|host|connect|\bray))")
 # What a process says when another has gone, or when it only passes on another's failure.
 _EFFECT = re.compile(
     r"BrokenPipe|ConnectionReset|ConnectionRefused|EOFError(?!: Ran out)|queue\.Empty|CancelledError|BrokenProcessPool"
-    r"|has been shut ?down|CalledProcessError|killed by signal|exited unexpectedly"
-    r"|[Ss]ee (?:the )?(?:root cause|stack trace|above)"
+    r"|(?:Died|Dead|Crashed|Unavailable|Actor)Error|has been shut ?down|CalledProcessError|killed by signal"
+    r"|exited unexpectedly|exit (?:code|status)|[Ss]ee (?:the )?(?:root cause|stack trace|above)"
     r"|(?:[Ww]orker|[Pp]rocess|[Ee]ngine|[Ss]erver|[Aa]ctor|[Ss]hard|[Cc]ontainer|thread)e?s?"
     r"\b.{0,40}\b(?:died|dead|failed|exited|not start)"
 )
@@ -161,6 +157,10 @@ def general_meaning(line: LogLine, logs: JobLogs) -> Meaning | None:
     return None
 
 
+def names_the_network(text: str) -> bool:
+    return _NETWORK_WORDS.search(_QUOTED_PATH.sub("", text)) is not None
+
+
 def points_elsewhere(message: str) -> bool:
     """Return whether an error is about the cluster, or only passes on another process's failure."""
     message = _QUOTED_PATH.sub("", without_prefixes(message))
@@ -171,7 +171,7 @@ def points_elsewhere(message: str) -> bool:
 def _refined(meaning: Meaning, line: LogLine, logs: JobLogs) -> Meaning | None:
     about = f"{line.text} {_inside_package(line.frame)}"
     if meaning.cause in (storage.DENIED, causes.OUT_OF_HOST_MEMORY, host.FEW_PROCESSES):
-        if _NETWORK_WORDS.search(_QUOTED_PATH.sub("", about)):
+        if names_the_network(about):
             return None
         return (
             likely(host.SHM_UNWRITABLE) if meaning.cause is storage.DENIED and _SHARED_MEMORY.search(about) else meaning

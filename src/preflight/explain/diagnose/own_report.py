@@ -11,10 +11,9 @@ from preflight.explain.diagnose.diagnosis import Diagnosis
 from preflight.explain.scan.lines import LogLine
 from preflight.explain.scan.prefixes import is_host_name
 from preflight.explain.signatures.signature import Meaning
-from preflight.hosts.ranges import HostPattern
+from preflight.hosts.ranges import HostPattern, split_list
 from preflight.model.report import Confidence
 
-_FOLDED_NAME = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
 _QUOTED_NAME = re.compile(r'"([^"]+)"')
 _MOST_NODES = 10_000
 
@@ -26,15 +25,14 @@ def reported(lines: list[LogLine], confidence: Confidence) -> list[Diagnosis]:
 
 def _diagnosis(line: LogLine, confidence: Confidence) -> Diagnosis:
     cause = found_before_the_job(next(cause for cause in CAUSES if cause.code.name == line.get("code")))
-    listed = [name for name in _QUOTED_NAME.findall(line.get("listed_nodes")) if is_host_name(name)]
     values = {"file": line.file.name, "line": str(line.number)}
-    return Diagnosis(Meaning(cause, confidence), line, listed or _unfold(line.get("nodes")), values=values)
+    return Diagnosis(Meaning(cause, confidence), line, _names(line.get("nodes")), values=values)
 
 
-def _unfold(folded: str) -> list[str]:
-    """Expand a list such as `n[1-3],head`. One that the log has mangled gives no names."""
+def _names(listed: str) -> list[str]:
+    """Expand a list such as `n[1-3],head`, or one in JSON. One that the log has mangled gives no names."""
     try:
-        patterns = [HostPattern.parse(name) for name in _FOLDED_NAME.findall(folded)]
+        patterns = [HostPattern.parse(name) for name in _QUOTED_NAME.findall(listed) or split_list(listed)]
         if sum(pattern.size() for pattern in patterns) > _MOST_NODES:
             return []
         return [name for pattern in patterns for name in pattern.expand() if is_host_name(name)]

@@ -20,7 +20,8 @@ _MESSAGE = re.compile(r"\w(?:Error|Exception): ")
 # Most names end in Error or Exception, and have a signature. These are the others, such as StopIteration.
 _OTHER_TYPE = re.compile(r"(?P<words>(?:[a-z_]\w*\.)*[A-Z][a-z]\w*|socket\.timeout|\w+\.error)(?:: |$)", re.MULTILINE)
 _HAS_SIGNATURE = re.compile(
-    r"Error: (?![\d.]+$)|Exception: |KeyboardInterrupt|SystemExit|ChildFailed|(?:Assertion|Memory)Error"
+    r"Error: (?!\d*\.\d|\d+(?:$|\s[^a-z]))|Exception: |KeyboardInterrupt"
+    r"|SystemExit|ChildFailed|(?:Assertion|Memory)Error"
 )
 _ANOTHER_MESSAGE = re.compile(
     r'Traceback \(|above exception|File "|Exception (?:raised|ignored)|frame #|\b[IWE]\d{4} \d|\[[IWE]\d{0,4} '

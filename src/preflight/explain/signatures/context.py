@@ -15,7 +15,7 @@ _GROUP_AND_RANK = r"(?:ID \d{1,6} PG GUID )?(?P<group>\w{1,64})(?:\([^)\n]{0,80}
 
 EXCEPTION = catch_all(
     "exception",
-    r"Error: (?<=\wError: )(?![\d.]{1,20}(?:\s|$))" + _FIRST_WORDS,
+    r"Error: (?<=\wError: )(?!\d{0,12}\.\d|\d{1,20}(?:$|\s[^a-z]))" + _FIRST_WORDS,
     r"Exception: " + _FIRST_WORDS,
     r"what\(\):  ",
     r"AssertionError$",

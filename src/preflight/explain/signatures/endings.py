@@ -176,7 +176,6 @@ SIGNATURES = (
         r"core dumped",
         r"Fatal Python error",
         r"Process received signal",
-        r"Signal: Aborted",
         r"Aborted(?<![A-Za-z] Aborted)(?:$| {2,40}\S| at \d)",
         r"SIGABRT\)? received",
         r"Trace/breakpoint trap",

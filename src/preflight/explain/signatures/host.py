@@ -24,8 +24,6 @@ SIGNATURES = (
         r"insufficient shared memory \(shm\)",
         r"out of shared memory\. Please try",
         r"unable to (?:write to file|allocate shared memory\(shm\) for file) </torch_",
-        r"exceeds /dev/shm size",
-        r"Insufficient space in /dev/shm",
         means=certain(host.SHM_FULL),
     ),
     # One rank made a cuMem buffer, and another reads its description as a file's name and size.

@@ -21,7 +21,7 @@ SIGNATURES = (
         # gate lists warnings too, in the same words, so only its first finding is sure to be a failure.
         rf"FAIL(?<=preflight: FAIL)[ .][^\n]{{0,300}}\n[^\n]{{0,200}}?  (?P<quoted>{_CODE})(?: on {_NODES})?",
         rf'"code": ?"{_CODE}"{_NEXT_FIELD}"severity": ?"fail"{_NEXT_FIELD}"nodes": ?\['
-        r'(?:(?P<listed_nodes>[^{}]{0,3000}?)"summary")?',
+        r'(?:(?P<nodes>[^{}]{0,3000}?)"summary")?',
         topic=Topic.REPORT_FAILURE,
     ),
     fact(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from preflight.causes import host, logs, storage
+from preflight.causes import host, storage
 from preflight.explain.signatures.signature import Meaning, Signature, catch_all, certain, likely, possible
 from preflight.explain.signatures.topics import Topic
 
@@ -13,7 +13,7 @@ def _errno(name: str, means: Meaning, *patterns: str) -> Signature:
 
 # Healthy programs meet other errors all the time, such as a missing file. Those count only as a job's first error.
 SIGNATURES = (
-    _errno("ENOSPC", certain(storage.NO_SPACE), r"No space left on device", r"disk is full", r"Not enough disk space"),
+    _errno("ENOSPC", certain(storage.NO_SPACE), r"No space left on device"),
     _errno("EDQUOT", certain(storage.OVER_QUOTA), r"Disk quota exceeded", r"disk quota exceeded"),
     _errno("EROFS", certain(storage.READ_ONLY), r"Read-only file system"),
     _errno("ESTALE", certain(storage.STALE_HANDLE), r"Stale (?:NFS )?file handle"),
@@ -46,13 +46,6 @@ SIGNATURES = (
         r"thread: Resource temporarily unavailable",
         r"fork: (?:retry: |Resource temporarily unavailable)",
         r"Cannot fork",
-        r"Failed to (?:create|spawn) (?:a )?(?:new )?thread",
-    ),
-    _errno(
-        "no main memory",
-        likely(logs.OUT_OF_HOST_MEMORY),
-        r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
-        r"std::bad_alloc",
     ),
     catch_all(
         "gRPC status",

@@ -36,9 +36,8 @@ _MEANINGS = {
     ),
     r"disk.?quota|quota.?exceeded.{0,20}(?:disk|file)|file too large|EDQUOT": likely(storage.OVER_QUOTA),
     rf"no space left|{_LACKS} (?:\w+ )?(?:disk|space|storage|inodes)|ENOSPC|OutOfDisk|DiskPressure"
-    r"|StorageFull|iostream error|(?:disk|file ?system|volume|partition) (?:is )?(?:\w+ )?(?:\d+% )?full": likely(
-        storage.NO_SPACE
-    ),
+    r"|StorageFull|iostream error"
+    r"|(?:disk|file ?system|volume|partition) (?:is )?(?:\w+ )?(?:\d+% )?full": likely(storage.NO_SPACE),
     r"(?-i:(?:HTTP|URL|SSL|Proxy)Error|HTTPS?Connection)|huggingface(?:\.co|_hub\.\w*\.?_?errors)"
     r"|urllib|httpx|botocore": likely(logs.REQUEST_FAILED),
     rf"(?:host|cpu|system|pinned) (?:memory|ram\b).{{0,40}}{_NO_MEMORY}|{_LACKS} (?:\w+ )?(?:host|cpu|system) memory": (
@@ -62,7 +61,7 @@ _MEANINGS = {
     r"|too many (?:threads|processes)|pids\.max": likely(host.FEW_PROCESSES),
     r"resource temporarily unavailable": possible(host.FEW_PROCESSES),
     rf"(?-i:MemoryError)|{_NO_MEMORY}(?<!allocate)|allocate (?:\w+ )?memory|allocate [\d.]+ ?(?:[KMGT]i?B|bytes)"
-    r"|exceed\w* (?:\w+ ){0,2}memory limit": (likely(logs.OUT_OF_HOST_MEMORY)),
+    r"|exceed\w* (?:\w+ ){0,2}memory limit|bad_alloc": (likely(logs.OUT_OF_HOST_MEMORY)),
     rf"{_LACKS} file descriptors|\bEMFILE\b|RLIMIT_NOFILE|inotify \w+ limit|filedescriptor out of range": likely(
         host.FEW_FILES
     ),
