@@ -55,6 +55,8 @@ def test_a_fault_is_known_by_its_everyday_words(words, code, form):
         (["thread 'main' panicked at src/main.rs:1:1:", "Os { message: Permission denied }"], "storage.unwritable"),
         (["thread 'main' panicked at src/main.rs:1:1:", "the socket was closed"], "log.inconclusive"),
         (["ValueError: 7 is not in the list"], "job.error"),
+        (["job.sh: line 2: 318 Killed sh start.sh"], "host.memory"),
+        (["The child was terminated by signal 9"], "host.memory"),
         (["tiles.layout.BadShape: 3 is odd"], "job.error"),
         ([*FULL_BAR, *THREAD, "KeyError: 'x'"], "job.error"),
         (

@@ -19,7 +19,7 @@ _LAST_LINES = 12
 _VERY_LAST_LINES = 3
 _LAST_SCREENS = 40
 _LINES_BEFORE_AN_END = 16
-_LINES_OF_A_RUN = 500  # more than any script prints after a failure
+_LINES_OF_A_RUN = 300  # more than any script prints after a failure
 _LINES_AFTER_A_VERDICT = 30  # preflight's report ends in its causes and its settings
 
 _GOOD_END = re.compile(
@@ -79,7 +79,7 @@ def sort_errors(logs: JobLogs) -> SortedErrors:
     worked = bool(logs.first(Topic.WORKING))
     finished = any(file.has_finished for file in logs.files)
     routine = _routine_endings(logs) | _after_shutdown(logs)
-    asides = []
+    asides: list[LogLine] = []
     for line in logs.lines:
         if line.signature.role not in (Role.FATAL, Role.ERROR) or line in routine:
             continue
@@ -88,7 +88,10 @@ def sort_errors(logs: JobLogs) -> SortedErrors:
         elif _is_fatal(line):
             outcome.failures.append(line)
         elif line.signature is GIVING_UP:
-            (asides if progress.works_after(line) and finished else outcome.failures).append(line)
+            # One sample or trial may fail in the same words, and the job then ends well.
+            is_past = ends_well(line.file) and not _ends_its_file(line, _VERY_LAST_LINES)
+            went_on = (worked and is_past) or (finished and progress.works_after(line))
+            (asides if went_on else outcome.failures).append(line)
         elif finished and line.topic in _NOISE_AFTER_THE_WORK and not line.raised:
             asides.append(line)
         elif line.topic is Topic.UNKNOWN_ERROR:
@@ -242,7 +245,7 @@ def _is_uncaught(line: LogLine) -> bool:
 def _was_handled(line: LogLine, progress: _Progress, logs: JobLogs) -> bool:
     """Return whether a job that has worked got past an exception that is not known to have ended it."""
     if not line.was_caught:  # it has no traceback, as where a model or a test has printed it
-        return ends_well(line.file) and line.file.last_number > line.last_number + _VERY_LAST_LINES
+        return line.topic is Topic.EXCEPTION and ends_well(line.file) and not _ends_its_file(line, _VERY_LAST_LINES)
     if progress.follows(line) or any(file.has_said_so for file in logs.files):
         return True
     is_at_exit = _CLEAN_UP.search(f"{line.outermost_frame} {line.frame} {line.text}") is not None
@@ -257,7 +260,7 @@ def _weigh_unknown_error(line: LogLine, progress: _Progress, logs: JobLogs) -> S
     is_last = _ends_its_file(line, _VERY_LAST_LINES)
     if not logs.first(Topic.WORKING):
         return "fail" if is_severe or is_last or line.file.last_number <= _LAST_LINES else "info"
-    if line.signature in (COMPLAINT, STILL_WAITING):
+    if line.signature in (COMPLAINT, STILL_WAITING) or not _ends_its_file(line, _LINES_OF_A_RUN):
         return "info"
     if not progress.worked(line.file):
         return "warn" if is_last else "info"

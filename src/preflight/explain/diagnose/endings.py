@@ -8,7 +8,7 @@ from preflight.causes import host, storage
 from preflight.causes import logs as causes
 from preflight.causes.job import software
 from preflight.explain.diagnose.diagnosis import MOST_COMPARED, Diagnosis, blame_writer
-from preflight.explain.diagnose.errors import general_meaning, names_the_network, points_elsewhere
+from preflight.explain.diagnose.errors import general_meaning, points_elsewhere
 from preflight.explain.diagnose.network import guess_from_interfaces
 from preflight.explain.logs import JobLogs
 from preflight.explain.scan.last_words import COMPLAINT, GIVING_UP
@@ -191,6 +191,4 @@ def _deaths(failures: list[LogLine]) -> list[Diagnosis]:
             ended.add(line.file)
         elif line.topic not in (*_NO_ERRORS, Topic.PEER_GONE) and line.gives_up:
             failed.add(line.file)
-        elif line.topic in (Topic.ERRNO, Topic.UNKNOWN_ERROR) and "ERROR" in line.text and names_the_network(line.text):
-            failed.add(line.file)  # libraries for the network often crash on their way out
     return deaths

@@ -157,10 +157,6 @@ def general_meaning(line: LogLine, logs: JobLogs) -> Meaning | None:
     return None
 
 
-def names_the_network(text: str) -> bool:
-    return _NETWORK_WORDS.search(_QUOTED_PATH.sub("", text)) is not None
-
-
 def points_elsewhere(message: str) -> bool:
     """Return whether an error is about the cluster, or only passes on another process's failure."""
     message = _QUOTED_PATH.sub("", without_prefixes(message))
@@ -171,7 +167,7 @@ def points_elsewhere(message: str) -> bool:
 def _refined(meaning: Meaning, line: LogLine, logs: JobLogs) -> Meaning | None:
     about = f"{line.text} {_inside_package(line.frame)}"
     if meaning.cause in (storage.DENIED, causes.OUT_OF_HOST_MEMORY, host.FEW_PROCESSES):
-        if names_the_network(about):
+        if _NETWORK_WORDS.search(_QUOTED_PATH.sub("", about)):
             return None
         return (
             likely(host.SHM_UNWRITABLE) if meaning.cause is storage.DENIED and _SHARED_MEMORY.search(about) else meaning

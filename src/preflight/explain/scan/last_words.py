@@ -30,6 +30,8 @@ _GIVING_UP = re.compile(
     | \b(?:stopping|exiting|terminating|aborting)(?:\ \w+)?(?:\ due\ to|\ because|:).{0,60}\b(?:nan|error|fail)
     | (?<![\w-])(?:training|job|run|pipeline|experiment)\ (?:'\S+'\ |\d+\ )?(?:has\ |was\ )?
         (?:failed|crashed|aborted|diverged|stopped:.{0,40}\bnan)\b(?!\W{1,3}(?:0|false|none)\b)
+    | \b(?:terminated|killed|died|exited)\ (?:by|with|on|due\ to)\ (?:signal\W{1,3})?(?:(?<=\W)SIG(?:KILL|SEGV|BUS|ABRT)
+        |(?<=signal\ )(?:[4679]|11)\b)
     | \b(?:cannot|can't|unable\ to)\ (?:continue|proceed)\b
     | \b(?:try|see|run)\ ['"`][^'"`]{0,60}--help['"`]
     | (?-i:CrashLoopBackOff|ImagePullBackOff|ErrImagePull|(?:Create|Run)Container\w*Error|Status:\ +Failed
@@ -57,11 +59,14 @@ _FAILURE = re.compile(
 )
 _COMPLAINT = re.compile(
     r"[a-z](?:Error|Exception)\b(?!\W{1,3}\d)|(?i:\b(?:nan|inf)\b.{0,40}(?:loss|grad|detected)|loss.{0,20}\bnan\b)|"
+    r"(?i:exit|return)[ _]?(?i:code|status)\W{1,3}[1-9]|\bXid\b|"
     + _AS_A_FAILURE
     % r"""error|fatal|fail(?:s|ed|ure)|unavailable|unreachable|cannot|can't|couldn't|could\ not|unable|aborted|refused
     |died|(?:was|been|got)\ killed|killed\ by|crashed|preempted|evicted|denied|invalid|unrecognized|unsupported
     |insufficient|exceed(?:s|ed)|panic
-    |not\ (?:found|enough|exist|supported|permitted)|no\ (?:such|space)|out\ of\ memory|too\ many|timed\ out|skew""",
+    |not\ (?:found|enough|exist|supported|permitted)|no\ (?:such|space)|out\ of\ memory|too\ many|timed\ out|skew
+    |terminat(?:ed|ing)|abort(?:ing)?|non-zero|not\ (?:available|responding|reachable)|corrupt(?:ed)?|illegal|mismatch
+    |incompatible|broken|lost|stuck|is\ (?:full|missing|required)""",
     re.VERBOSE | re.ASCII,
 )
 # A type whose name has no Error in it, without its traceback

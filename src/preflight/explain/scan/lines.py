@@ -122,10 +122,13 @@ class KeptLines:
         kept.count += 1
         return kept
 
-    def forget(self, file: LogFile) -> None:
-        """Drop the lines of the file that was read last."""
+    def forget(self, file: LogFile) -> list[LogLine]:
+        """Drop the lines of the file that was read last, and return them."""
+        dropped = []
         while self._lines and self._lines[-1].file is file:
-            del self._by_signature[self._lines.pop().signature.name][self._keys.pop()]
+            dropped.append(self._lines.pop())
+            del self._by_signature[dropped[-1].signature.name][self._keys.pop()]
+        return dropped
 
     def with_nodes(self) -> list[LogLine]:
         """Give each line its node, now that all lines that name one have been read, and return the lines."""

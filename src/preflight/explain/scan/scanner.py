@@ -35,14 +35,10 @@ _ENDS = (Topic.FIRST_EXIT, Topic.JOB_ENDED, Topic.STOPPED, Topic.OUT_OF_HOST_MEM
 _STARTS = (Topic.NEW_RUN, Topic.JOB_STARTED, Topic.START_STEP, Topic.JOINING, Topic.VERSION, Topic.BOOTSTRAP)
 _MEASURED = re.compile(r"[1-9][\d.,]*[kKM]? ?[a-z]+/s|/s[\w/)]*[:= ]+[0.]*[1-9]")  # a rate above zero
 _COLOURS = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
-# How JSON log drivers and web pages spell a log, by the first character of each spelling.
-# An escaped line break ends a message but not a numbered line.
-_ESCAPES = {
-    "\\": {"\\u001b": "\x1b", "\\u003c": "<", "\\u003e": ">", "\\n": "\r"},
-    "&": {"&lt;": "<", "&gt;": ">", "&#39;": "'"},
-    "\xa0": {"\xa0": " "},
-    "\0": {"\0": ""},
-}
+# How JSON log drivers and web pages spell a log. An escaped line break ends a message but not a numbered line.
+_ESCAPES = {"\\u001b": "\x1b", "\\u003c": "<", "\\u003e": ">", "\\n": "\r", "&lt;": "<", "&gt;": ">", "&#39;": "'"}
+# One pattern for each first character, since looking for a single character is much faster than any pattern.
+_ESCAPED = {first: re.compile("|".join(re.escape(one) for one in _ESCAPES if one[0] == first)) for first in "\\&"}
 _RAISED = re.compile(r"Error: (?<=\wError: )|Exception: (?<=\wException: )|gaierror: |what\(\): ")
 _EXCUSED = re.compile(r"warn|ignor|retry|skip|caught|fall(?:ing)? ?back")
 # Python puts nothing before the exception that ends a process. A program that logs one adds a level or some words.
@@ -134,7 +130,8 @@ class Scanner:
         last = self._files[-1]
         last.is_earlier_run, last.last_number, last.last_text = True, number - 1, ""
         if not keep_last:
-            self._kept.forget(self._files.pop())
+            for line in self._kept.forget(self._files.pop()):
+                self._unquoted.pop(line, None)
         self._files.append(LogFile(last.name, node_of_task=last.node_of_task))
         self._tracebacks, self._has_ended = Tracebacks(), False
 
@@ -207,10 +204,10 @@ class Scanner:
 
 
 def _unescape(text: str) -> str:
-    for first_character, spellings in _ESCAPES.items():
+    for first_character, escaped in _ESCAPED.items():
         if first_character in text:
-            for escaped, plain in spellings.items():
-                text = text.replace(escaped, plain)
+            text = escaped.sub(lambda found: _ESCAPES[found[0]], text)
+    text = text.replace("\xa0", " ").replace("\0", "")
     return _COLOURS.sub("", text) if "\x1b" in text else text
 
 

@@ -62,7 +62,8 @@ SIGNATURES = (
         rf"Signal {_SIGNAL} \(SIG\w{{1,6}}\) received",
         *(_signal_named(name) + r"\)? received" for name in ("SIGSEGV", "SIGBUS")),
         *(
-            _signal_named(word) + rf"(?<![A-Za-z] {word})(?<![A-Za-z]{word})(?<!:  {word})(?:$| {{2,40}}\S)"
+            _signal_named(word)
+            + rf"(?<![A-Za-z] {word})(?<![A-Za-z]{word})(?<!:  {word})(?:$| {{2,40}}\S|(?<=\d\d {word}) )"
             for word in _PLAIN_WORDS
         ),
         _signal_named("Quit") + r"(?<=\d Quit) {2,40}\S",

@@ -6,6 +6,7 @@ from preflight.explain.signatures.signature import fact, harmless
 from preflight.explain.signatures.topics import Topic
 
 _TEXTS = ("prompt", "response", "completion", "generation", "prediction", "answer", "question", "solution", "output")
+_LABELS = [word.title() for word in (*_TEXTS, "assistant") if word != "output"]
 _STRING = r"""s?['"]? ?[:=] ?\[?(?:'(?:[^'\\]|\\.){0,4000}|"(?:[^"\\]|\\.){0,4000})"""
 
 SIGNATURES = (
@@ -15,7 +16,7 @@ SIGNATURES = (
         *(name + _STRING for word in _TEXTS for name in (word, word.title())),
         *(name + _STRING for name in ("enerated text", "enerated_text", r"text(?<=, text)(?==)")),
         *(rf"""{role}['"], ['"]content{_STRING}""" for role in ("user", "assistant", "tool")),
-        *(rf"{word.title()}: (?<![a-z] {word.title()}: )[^\n]{{1,4000}}" for word in (*_TEXTS[:-1], "assistant")),
+        *(rf"{label}: (?<![a-z] {label}: )(?! {{0,3}}\d)[^\n]{{1,4000}}" for label in _LABELS),
         *(rf"\[{word}\] [^\n]{{1,4000}}" for word in _TEXTS[:2]),
         topic=Topic.MODEL_TEXT,
     ),

@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from preflight.causes import host, logs, rendezvous, storage
-from preflight.causes.gpus import driver, use
+from preflight.causes.gpus import driver, health, use
 from preflight.causes.job import frameworks, settings, software
 from preflight.causes.rdma import paths
 from preflight.explain.signatures.signature import Meaning, likely, possible
@@ -89,6 +89,7 @@ _MEANINGS = {
     r"invalid (?:node.)?rank|rank.{0,40}(?:less than|smaller than|out of range).{0,20}world.size"
     r"|(?<!\* )world.size.{0,60}(?:not (?:equal|match|divisible)|mismatch|!=)"
     r"|(?:match|equal(?: to)?) (?:the )?world.size": (likely(settings.RANKS_MISCOUNTED)),
+    r"(?-i:Xid) \([^)]*\): (?!(?:13|31|43|45),)": possible(health.GPU_FAILED),  # those four are the program's
     r"ibv_(?:create_ah|modify_qp)": possible(paths.NO_PATH, paths.WRONG_GID),
     rf"{_CANNOT} resolve .{{0,20}}{_SERVER}": possible(rendezvous.UNRESOLVED),
     rf"(?:{_CANNOT}|timed? ?out).{{0,24}}(?:connect(?:ing)? to|reach) .{{0,20}}{_SERVER}": (
