@@ -128,3 +128,13 @@ def test_a_restart_with_stdout_and_stderr_apart(stdout, stderr, codes, tmp_path)
     (tmp_path / "job.err").write_text("\n".join(stderr) + "\n")
     found = [finding.code for finding in explain([str(tmp_path)]).findings]
     assert found[0] in codes if codes else found == []
+
+
+@pytest.mark.parametrize(
+    ("later", "verdict"),
+    [(range(5, 30), "pass"), (range(1, 12), "fail"), (range(10, 40), "fail")],
+    ids=["resumed", "another node's log", "steps until it is killed"],
+)
+def test_a_restart_that_only_its_counter_shows(later, verdict, tmp_path):
+    before, after = ([f"batch {number}: accuracy {number}%" for number in numbers] for numbers in (range(10), later))
+    assert report_on(tmp_path, [*before, *preempted(1), *after]).verdict == verdict

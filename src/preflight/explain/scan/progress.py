@@ -10,6 +10,7 @@ from preflight.explain.scan.prefilter import Hit
 from preflight.explain.signatures.progress import OTHER_COUNTER, PREPARATION
 
 _MOST_NAMES = 1000
+_STEPS_AHEAD = 2  # another node's log, which follows in the same file, may have come a little further
 _NAME_START = re.compile(r"[\w/.-]{0,60}")
 _COUNTER = re.compile(r"(?<![\w-])(?:global_step|step|iter(?:ation)?|epoch|batch)\W{1,4}\d", re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z_]+")
@@ -52,12 +53,29 @@ class Counters:
 
     def __init__(self) -> None:
         self._last: dict[object, int] = {}
+        self._highest: dict[object, int] = {}
+        self._at_the_end: dict[object, int] = {}
+        self._went_back: set[object] = set()
+        self.has_resumed = False
+
+    def watch_for_a_resume(self, *, has_ended: bool) -> None:
+        """A job that resumes goes back to its checkpoint, and then further than it had come. Nothing else does both."""
+        self._at_the_end = dict(self._highest) if has_ended else {}
+        self._went_back, self.has_resumed = set(), False
 
     def advances(self, kind: object, count: int, before: str) -> bool:
         name = (kind, *_WORD.findall(before[-40:])[-2:])
         if name not in self._last and len(self._last) >= _MOST_NAMES:
             self._last.clear()
+            self._highest.clear()
         last, self._last[name] = self._last.get(name, count), count
+        self._highest[name] = max(count, self._highest.get(name, 0))
+        if name in self._went_back:
+            self.has_resumed |= count > self._at_the_end[name] + _STEPS_AHEAD
+        elif name in self._at_the_end and count < last:
+            self._went_back.add(name)
+        elif count > last:
+            self._at_the_end.pop(name, None)
         return count > last
 
 

@@ -45,6 +45,7 @@ _EXCUSED = re.compile(r"warn|ignor|retry|skip|caught|fall(?:ing)? ?back")
 _LOGGED = re.compile(r"\b(?:ERROR|CRITICAL|INFO|DEBUG)\b|[A-Za-z]{2} [\w ]{2,80}[:,] [\w.]*$")
 _NEVER_QUOTED = (Topic.WORKING, Topic.CLOSED, Topic.DEBUG_OUTPUT, Topic.MODEL_TEXT, Topic.ANSWERED)
 _AT_ANY_LEVEL = (GIVING_UP, STILL_WAITING)
+_INFORMS = re.compile(r"INFO|\[I\]|\bI\d{4} ")
 _SUMMARY_AT_EXIT = "wandb: "  # it repeats the last loss, even after a crash
 _NCCL_SOURCE = re.compile(r"\b(\w{1,40}\.\w{1,3}):\d{1,5} (?:\(\w{1,60}\) )?(?:NCCL )?WARN ")
 
@@ -72,7 +73,7 @@ class Scanner:
     def scan(self, name: str, blocks: Iterable[str]) -> None:
         report, ignored = QuotedErrors(), IgnoredExceptions()
         self._files.append(LogFile(name))
-        self._tracebacks, self._has_ended = Tracebacks(), False
+        self._reset_run()
         number, first_run = 1, len(self._files)
         for piece in _pieces(blocks):
             text, start, end = piece
@@ -93,11 +94,13 @@ class Scanner:
                     ignored.begin(number)
                 elif number <= ignored.last_line and ignored.hides(hit.signature, number):
                     continue
-                if self._has_ended and hit.signature.topic in _STARTS:
+                if self._has_ended and (hit.signature.topic in _STARTS or self._counters.has_resumed):
                     self._begin_run(number, keep_last=len(self._files) - first_run < _MOST_RUNS)
                 if hit.signature.topic in _STARTS:
                     self._files[-1].note_start()
-                self._has_ended |= hit.signature.topic in _ENDS
+                if hit.signature.topic in _ENDS:
+                    self._has_ended = True
+                    self._counters.watch_for_a_resume(has_ended=True)
                 self._keep(hit, shown_at, shown_number)
             if (length := len(text.rstrip())) > start:
                 self._files[-1].last_number = number + text.count("\n", counted, length)
@@ -133,7 +136,11 @@ class Scanner:
             for line in self._kept.forget(self._files.pop()):
                 self._unquoted.pop(line, None)
         self._files.append(LogFile(last.name, node_of_task=last.node_of_task))
+        self._reset_run()
+
+    def _reset_run(self) -> None:
         self._tracebacks, self._has_ended = Tracebacks(), False
+        self._counters.watch_for_a_resume(has_ended=False)
 
     def _keep(self, hit: Hit, at: int, number: int) -> None:
         signature, text, file = hit.signature, hit.match.string, self._files[-1]
@@ -162,7 +169,7 @@ class Scanner:
             excused = _EXCUSED.search(before[-160:].lower()) is not None
             if excused and signature.topic is Topic.EXCEPTION:
                 return
-            is_remark = (excused or "INFO" in before) and signature not in _AT_ANY_LEVEL
+            is_remark = (excused or _INFORMS.search(before)) and signature not in _AT_ANY_LEVEL
             if is_remark and signature.topic is Topic.UNKNOWN_ERROR:
                 return
             line.raised = not excused and (signature is EXCEPTION or _RAISED.search(before + after[:20]) is not None)
