@@ -50,6 +50,19 @@ Launcher = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class AccelerateOptions:
+    """What COMMAND gives `accelerate launch`."""
+
+    config_file: str = ""
+    distributed_type: str = ""  # as its config file spells it
+    is_elsewhere: bool = False  # it runs in a container or in another folder, where its file cannot be read
+    cpu: bool = False
+    forces_cpu: bool = False  # by `env ACCELERATE_USE_CPU=true`
+    processes: int = 0  # of all machines
+    gpu_ids: int = 0  # how many it names
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     # The job
@@ -143,6 +156,7 @@ class Options:
 
     # Taken from the rest of COMMAND:
     script: str | None = None
+    accelerate: AccelerateOptions | None = None
     needs_torch: bool | None = None  # None where there is no COMMAND
     equal_settings_for: str | None = None  # a launcher that cannot give each node its own
 

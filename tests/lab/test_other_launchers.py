@@ -146,6 +146,21 @@ def test_accelerate_trains_once_under_gate_despite_a_file_for_one_machine(lab):
 
 
 @pytest.mark.frameworks
+def test_accelerate_with_a_file_for_gpus_trains_apart_without_them_and_is_not_started(lab):
+    flags = real(lab.cluster(2).start(), ACCELERATE_JOB)
+    for node in lab.nodes:  # the login node has no such file
+        (folder := lab.folder / node / "home/.cache/huggingface/accelerate").mkdir(parents=True)
+        (folder / "default_config.yaml").write_text("distributed_type: MULTI_GPU\nnum_machines: 2\nnum_processes: 2\n")
+    command, expected = ["--", *ACCELERATE, "job.py"], [("settings.suspect", "n1 n2")]
+    done = lab.preflight(*flags, *command)
+    assert (done.status, done.alarms, ran(done)) == (1, expected, [])
+    gates = Gates(lab, *flags, *command).start_all()
+    assert ({outcome.status for outcome in gates.finish().values()}, gates.alarms) == ({1}, expected)
+    assert ran(launch(lab, *flags, "--ignore", "settings.suspect", *command)) == ["0 1 1"] * 2
+    assert ran(launch(lab, *flags, "--", *ACCELERATE, "--cpu", "job.py")) == ["0 2 2", "1 2 2"]
+
+
+@pytest.mark.frameworks
 def test_lightning_finds_its_node_rank(lab):
     source = """
 import os, lightning, torch

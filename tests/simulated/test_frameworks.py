@@ -2,6 +2,8 @@
 
 import pytest
 
+from preflight.launch.command import Command
+from support.hardware import Box
 from support.simulation import Port, Simulation, alarms, machines
 
 ALL = "n1 n2 n3"
@@ -96,3 +98,38 @@ def test_accelerate_s_file(text, expected):
     for rank, machine in enumerate(cluster.machines):
         machine.accelerate = text.format(rank)
     assert alarms(cluster.run(framework=["accelerate"])) == expected
+
+
+def launched(cluster, line, config, **options):
+    for machine in cluster.machines:
+        machine.accelerate = config
+    return cluster.run(accelerate=Command.read(f"{line} train.py".split()).accelerate, **options)
+
+
+@pytest.mark.parametrize(
+    ("line", "config", "code"),
+    [
+        ("accelerate launch", "", None),
+        ("accelerate launch", "distributed_type: MULTI_GPU", "settings.suspect"),
+        ("accelerate launch --use_fsdp", "", "settings.suspect"),
+        ("accelerate launch", "distributed_type: NO", "settings.suspect"),
+        ("accelerate launch", "distributed_type: MULTI_CPU", "settings.suspect"),
+        ("accelerate launch", "distributed_type: MULTI_CPU\nuse_cpu: true", None),
+        ("accelerate launch", "distributed_type: XLA", None),
+        ("accelerate launch --cpu", "distributed_type: MULTI_GPU", None),
+        ("env ACCELERATE_USE_CPU=true accelerate launch --multi_gpu", "", None),
+        ("accelerate launch --config_file a.yaml", "", "job.missing"),
+        ("apptainer exec a.sif accelerate launch --config_file /a.yaml", "", None),
+    ],
+)
+def test_accelerate_on_nodes_without_gpus_is_one_job_or_none(line, config, code):
+    report = launched(Simulation(machines(3)), line, config, backend="gloo")
+    assert (report.verdict, alarms(report)) == (("fail", [(code, ALL)]) if code else ("pass", []))
+
+
+@pytest.mark.parametrize(("processes", "options", "fails"), [(8, {}, False), (9, {}, True), (9, {"gpus": 8}, False)])
+def test_accelerate_starts_no_more_processes_than_a_node_has_gpus(gpu_cluster, processes, options, fails):
+    config = f"distributed_type: MULTI_GPU\nnum_processes: {processes}"
+    cluster = gpu_cluster(Box(gpus=8), size=3)
+    report = launched(cluster, "accelerate launch", config, framework=["accelerate"], **options)
+    assert alarms(report) == [("gpu.count", ALL)] * fails

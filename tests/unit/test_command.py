@@ -11,6 +11,7 @@ from preflight.launch.command import Command
 from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.spread import refuse_misfits
 from preflight.launch.torchrun import Torchrun
+from preflight.model.accelerate import AccelerateFile
 from preflight.options import Options
 
 WORDS = shlex.split("python -m -c -- sh mpirun --mca -x : accelerate launch a.py {rank} docker ''")
@@ -21,13 +22,9 @@ def read(line):
     return Command.read(shlex.split(line))
 
 
-def on_second_node(line, gpus=8):
-    return shlex.join(words_on(read(line), NodePlace(1, 2, "n2", gpus), MASTER, Options()))
-
-
-@pytest.fixture(autouse=True)
-def no_accelerate_config(monkeypatch, tmp_path):
-    monkeypatch.setenv("HF_HOME", str(tmp_path))
+def on_second_node(line, gpus=8, config=None):
+    place = NodePlace(1, 2, "n2", gpus, accelerate=AccelerateFile(text=config))
+    return shlex.join(words_on(read(line), place, MASTER, Options()))
 
 
 @pytest.mark.parametrize(
@@ -90,14 +87,15 @@ def test_only_whole_placeholders_are_filled_in():
     assert (torchrun.node_rank, torchrun.fixed_port) == (None, False)
 
 
-def test_accelerate_gets_what_it_lacks_and_keeps_what_it_has(tmp_path):
+def test_accelerate_gets_what_it_lacks_and_keeps_what_it_has():
     assert on_second_node("accelerate launch --main-process-port=5 a.py --num_machines 7") == (
         "accelerate launch --num_machines 2 --machine_rank 1 --main_process_ip 10.0.0.1 --num_processes 16 "
         "--deepspeed_multinode_launcher standard --main-process-port=5 a.py --num_machines 7"
     )
-    (tmp_path / "a.yaml").write_text("num_machines: 1\nnum_processes: 4\n")
-    for options, total in ((f"--config_file {tmp_path}/a.yaml", 8), ("--gpu_ids 0,1,2", 6), ("--cpu", 2)):
-        assert f"--num_processes {total} " in on_second_node(f"accelerate launch {options} a.py")
+    config = "num_machines: 1\nnum_processes: 4\nrdzv_backend: c10d"
+    for options, total in (("", 8), ("--gpu_ids 0,1,2", 6), ("--cpu", 2)):
+        assert f"--num_processes {total} " in on_second_node(f"accelerate launch {options} a.py", config=config)
+    assert "--rdzv_backend static " in on_second_node("accelerate launch a.py", config=config)
 
 
 def test_accelerate_is_told_to_use_the_cpu_only_where_nothing_else_is_there_or_chosen():

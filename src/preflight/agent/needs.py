@@ -9,7 +9,6 @@ import sys
 from contextlib import suppress
 
 from . import children, deadline, netlink, storage
-from .files import read
 
 _ROUTE_PREFERRED_SOURCE = 7
 # The frameworks ask for their route to these resolvers. Here only the kernel's table is asked, and nothing is sent.
@@ -57,13 +56,6 @@ def _first_listed_address(timeout: float) -> str:
     return ""
 
 
-def _accelerate_config() -> dict[str, str] | None:
-    cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
-    home = os.path.expanduser(os.environ.get("HF_HOME", os.path.join(cache, "huggingface")))
-    path = os.path.join(home, "accelerate", "default_config.yaml")
-    return {"path": path, "text": read(path)} if os.path.isfile(path) else None
-
-
 def _lacking_tools() -> dict[str, str]:
     """Look for what torch builds an extension with."""
     tools = ["ninja", *os.environ.get("CXX", "c++").split()[:1]]
@@ -73,14 +65,12 @@ def _lacking_tools() -> dict[str, str]:
 
 def describe(variables: list[str], timeout: float) -> dict[str, object]:
     ipv4, ipv6 = map(_default_source, _PUBLIC_ADDRESSES)
-    of_files = deadline.run_each({"accelerate": _accelerate_config, "tools": _lacking_tools}, timeout)
     return {
         "env": {name: os.environ[name] for name in variables if os.environ.get(name)},
         "default_ipv4": ipv4,
         "default_ipv6": ipv6,
         "first_listed": _first_listed_address(timeout),
-        "accelerate": of_files.get("accelerate"),
-        "lacking_tools": of_files.get("tools") or {},
+        "lacking_tools": deadline.run_each({"tools": _lacking_tools}, timeout).get("tools", {}),
         "ray_folder": os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp",
         "proxies": [name for name in _PROXY_VARIABLES if os.environ.get(name)],  # the values can hold passwords
         "no_proxy": os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from preflight.checks.fault import Fault
 from preflight.checks.gpus.nodes import gpu_faults
 from preflight.checks.host import host_faults
+from preflight.checks.job.accelerate import launch_faults
 from preflight.checks.job.agreement import agreement_faults
 from preflight.checks.job.settings import setting_faults
 from preflight.checks.job.software import torch_faults, version_faults
@@ -33,4 +34,5 @@ def node_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
         *agreement_faults(jobs),
     ]
     faults += [fault.as_warning() for fault in nccl_only] if observations.options.backend == "gloo" else nccl_only
+    faults += launch_faults(observations, with_torch - {node for fault in faults for node in fault.rules_out})
     return [*faults, *shared_memory_faults(jobs), *host_faults(observations, jobs), *storage_faults(observations)]

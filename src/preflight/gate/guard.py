@@ -126,6 +126,8 @@ def checked_arguments(
         _check_among(arguments.get("variables"), VARIABLES, "a variable of a framework")
     if call == "script.describe":  # each node reads the script of its own COMMAND
         return {**arguments, "path": options.script, "folder": os.curdir}
+    if call == "accelerate_file.describe":
+        return {**arguments, "path": options.accelerate.config_file if options.accelerate else "", "folder": os.curdir}
     if call == "needs.missing":
         _check_among(arguments.get("modules"), options.require_import, "in this node's --require-import")
         return {**arguments, "folder": os.curdir}  # an import runs code, so node 0 does not choose where it is found

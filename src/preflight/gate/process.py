@@ -27,6 +27,7 @@ from preflight.launch import subset
 from preflight.launch.command import Command
 from preflight.launch.launchers import NodePlace, variables_on, words_on
 from preflight.launch.torchrun import Torchrun, interpreter_of
+from preflight.model.accelerate import AccelerateFile
 from preflight.model.launch import Start
 from preflight.model.report import Report
 from preflight.options import Options
@@ -142,6 +143,14 @@ def _started_once(start: Start, setup: Setup, torchrun: Torchrun, added: Mapping
     return started_once(replace(start, env=env), {**setup.options.forwarded, **setup.options.env}, report, by_node)
 
 
+def _accelerate_file(options: Options) -> AccelerateFile:
+    if not options.accelerate or options.accelerate.is_elsewhere:
+        return AccelerateFile()
+    from preflight.agent.accelerate_file import describe
+
+    return msgspec.convert(describe(options.accelerate.config_file, os.curdir, options.storage_timeout), AccelerateFile)
+
+
 def exec_command(
     words: Sequence[str], setup: Setup, torchrun: Torchrun, settings: wire.Prepare, report: Report | None
 ) -> NoReturn:
@@ -165,7 +174,12 @@ def exec_command(
             if (torchrun.in_command or name in env) and not is_elastic:
                 env[name] = value
     place = NodePlace(
-        settings.node_rank, settings.nnodes, process.hostname, settings.gpus, process.count == settings.nnodes
+        settings.node_rank,
+        settings.nnodes,
+        process.hostname,
+        settings.gpus,
+        process.count == settings.nnodes,
+        _accelerate_file(setup.options),
     )
     added = variables_on(command, place, env, setup.options, env)
     start = Start(words_on(command, place, env, setup.options), env | added, settings.unset)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from preflight.options import Options, is_setting
+from preflight.options import AccelerateOptions, Options, is_setting
 
 PLACEHOLDER = re.compile(r"(?:^|(?<==))\{(rank|nnodes|master_addr|master_port|host)\}\Z")
 
@@ -28,6 +28,13 @@ _MODULES = {
     **dict.fromkeys(("torch.distributed.run", "torch.distributed.launch"), "torchrun"),
     **dict.fromkeys(("accelerate.commands.launch", "accelerate.commands.accelerate_cli"), "accelerate"),
     "deepspeed.launcher.runner": "deepspeed",
+}
+_ACCELERATE_TYPES = {
+    "multi-gpu": "MULTI_GPU",
+    "use-fsdp": "FSDP",
+    "use-deepspeed": "DEEPSPEED",
+    "use-megatron-lm": "MEGATRON_LM",
+    "tpu": "XLA",
 }
 _TORCH_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 
@@ -161,14 +168,34 @@ class Command:
         return found
 
     @property
+    def accelerate(self) -> AccelerateOptions | None:
+        if not (step := self.step("accelerate")):
+            return None
+        processes = self.value(step, "num-processes") or ""
+        types = (kind for switch, kind in _ACCELERATE_TYPES.items() if self.value(step, switch) is not None)
+        return AccelerateOptions(
+            config_file=self.value(step, "config-file") or "",
+            distributed_type=next(types, ""),
+            cpu=self.value(step, "cpu") is not None,
+            forces_cpu=any(re.fullmatch("ACCELERATE_USE_CPU=(?i:1|true|yes)", w) for w in self.words[: step.start]),
+            processes=int(processes) if re.fullmatch("[0-9]{1,9}", processes) else 0,
+            gpu_ids=len(re.findall(r"\d+", self.value(step, "gpu-ids") or "")),
+            is_elsewhere=self._is_elsewhere(step),
+        )
+
+    def _is_elsewhere(self, step: Step) -> bool:
+        """Tell whether a path means something else to this step than it does in the current folder of a node."""
+        return bool(self.step("container")) or any(map(_MOVES.fullmatch, self.words[: step.start - 1]))
+
+    @property
     def script(self) -> str | None:
         """The job's script, where its path is known to mean the same to preflight as to the job."""
         step = self.step("script")
-        if not step or self.step("container"):
+        if not step or self._is_elsewhere(step):
             return None
         *before, path = self.words[: step.start]
         is_interpreted = self.step("python", "shell", *_TORCH_LAUNCHERS) or "uv" in map(os.path.basename, before)
-        if any(map(_MOVES.fullmatch, before)) or PLACEHOLDER.search(path) or not (is_interpreted or os.sep in path):
+        if PLACEHOLDER.search(path) or not (is_interpreted or os.sep in path):
             return None
         is_module = any(self.value(s, "module") is not None or "-m" in self.options_of(s) for s in self.steps[:-1])
         return None if is_module else path
@@ -194,6 +221,7 @@ class Command:
             options,
             env={**options.env, **dict(self.settings.values())},
             script=self.script,
+            accelerate=self.accelerate,
             needs_torch=bool(self.step(*_TORCH_LAUNCHERS)) or any(map(_TORCH_IN_TEXT.search, self.words)),
             equal_settings_for=spreader.kind if spreader and not self.takes_own_settings else None,
         )

@@ -32,6 +32,7 @@ from preflight.launch.spread import refuse_misfits, started_once
 from preflight.launch.subset import with_master, with_need
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.model import calls
+from preflight.model.accelerate import AccelerateFile
 from preflight.model.addresses import is_link_local
 from preflight.model.gpu_use import visible_gpus
 from preflight.model.launch import NodeFailure, Peer, Readiness, Start
@@ -164,9 +165,10 @@ class Launch:
         if assessment.has_new_master:
             command = with_master(command, report.recommendation.env)
         targets = {host.name: host.target for host in self._hosts.hosts}
-        starts = {}
+        starts, files = {}, assessment.view.observations.needs.accelerate
         for rank, node in enumerate(nodes):
-            place = NodePlace(rank, len(nodes), targets[node], len(visible_gpus(infos[node])) if node in infos else 0)
+            gpus = len(visible_gpus(infos[node])) if node in infos else 0
+            place = NodePlace(rank, len(nodes), targets[node], gpus, accelerate=files.get(node, AccelerateFile()))
             env = ({} if command.spreader else of_slurm[rank]) | start.settings_of(report, node)
             env |= self._torchrun.variables(options, env, rank, len(nodes))
             env |= variables_on(command, place, env, options, options.job_env)

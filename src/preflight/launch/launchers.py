@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from preflight.launch.command import PLACEHOLDER, Command, Step
+from preflight.launch.command import PLACEHOLDER, Command
+from preflight.model.accelerate import AccelerateFile, distributed_type, processes_on_a_node
 from preflight.options import Options
 from preflight.redaction import holds_secret
-
-_CHOOSES_DEVICES = re.compile(r"--(cpu|tpu|multi.gpu|use..+|config.file.*|gpu.ids.*)")
 
 
 @dataclass(frozen=True)
@@ -23,45 +18,38 @@ class NodePlace:
     host: str
     gpus: int
     is_alone: bool = True  # COMMAND starts once on the node, which under gate it may not
+    accelerate: AccelerateFile = field(default_factory=AccelerateFile)
 
 
 def _master(settings: Mapping[str, str], options: Options) -> tuple[str, str]:
     return settings.get("MASTER_ADDR", ""), settings.get("MASTER_PORT", str(options.port))
 
 
-def _processes_in_config(command: Command, step: Step) -> int | None:
-    """Return the processes for each machine that accelerate's file asks for, if this machine has that file."""
-    from preflight.model.frameworks import accelerate_config
-
-    home = os.environ.get("HF_HOME", os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface"))
-    path = command.value(step, "config-file") or os.path.join(home, "accelerate", "default_config.yaml")
-    with suppress(OSError, ValueError):
-        config = accelerate_config(Path(os.path.expanduser(path)).read_text())
-        if not isinstance(config, str) and config.num_processes >= config.num_machines > 0:
-            return config.num_processes // config.num_machines
-    return None
-
-
-def _launcher_options(command: Command, step: Step, place: NodePlace, address: str, port: str) -> dict[str, object]:
-    if step.kind == "deepspeed":
+def _launcher_options(
+    command: Command, place: NodePlace, address: str, port: str, rendezvous: str
+) -> dict[str, object]:
+    if not (given := command.accelerate):
         ranked = {} if command.spreader else {"node_rank": place.rank}
         return {"master_addr": address, "master_port": port, **ranked}
-    named = len(re.findall(r"\d+", command.value(step, "gpu-ids") or ""))
-    each = named or _processes_in_config(command, step) or (command.value(step, "cpu") is None and place.gpus) or 1
+    config = place.accelerate.config
     return {
         "num_machines": place.count,
         "machine_rank": place.rank,
         "main_process_ip": address,
         "main_process_port": port,
-        "num_processes": each * place.count,  # of all machines; by itself accelerate would share out those of one
+        # Of all machines. By itself accelerate would share out those of one.
+        "num_processes": processes_on_a_node(given, place.accelerate, place.count, place.gpus) * place.count,
         "deepspeed_multinode_launcher": "standard",  # with any other, each machine would start ranks on them all
+        **({} if rendezvous == ((config and config.rdzv_backend) or "static") else {"rdzv_backend": rendezvous}),
     }
 
 
-def _needs_cpu_switch(command: Command, step: Step, place: NodePlace) -> bool:
+def _needs_cpu_switch(command: Command, place: NodePlace) -> bool:
     """Without a GPU, accelerate joins its machines only under --cpu. A choice of the user's may mean other devices."""
-    has_choice = any(map(_CHOOSES_DEVICES.fullmatch, command.options_of(step))) or _processes_in_config(command, step)
-    return step.kind == "accelerate" and place.count > 1 and not place.gpus and not has_choice
+    given, file = command.accelerate, place.accelerate
+    if not given or place.gpus or place.count < 2:
+        return False
+    return not (given.cpu or given.gpu_ids or given.config_file or file.error or distributed_type(given, file))
 
 
 def words_on(command: Command, place: NodePlace, settings: Mapping[str, str], options: Options) -> list[str]:
@@ -69,17 +57,15 @@ def words_on(command: Command, place: NodePlace, settings: Mapping[str, str], op
     address, port = _master(settings, options)
     values = {"rank": place.rank, "nnodes": place.count, "master_addr": address, "master_port": port}
     words = [PLACEHOLDER.sub(lambda found: str(values.get(found[1], place.host)), word) for word in command.words]
-    for at, (
-        name,
-        value,
-    ) in command.settings.items():  # they outrank the environment, so they must be the verified ones
+    # These outrank the environment, so they must be the verified ones.
+    for at, (name, value) in command.settings.items():
         words[at] = words[at].removesuffix(value) + settings.get(name, value if holds_secret(name, value) else "")
     if step := command.step("accelerate", "deepspeed"):
-        wanted = _launcher_options(command, step, place, address, port)
+        wanted = _launcher_options(command, place, address, port, options.rendezvous)
         lacking = [name for name in wanted if command.value(step, name.replace("_", "-")) is None]
         at = step.start + (words[step.start : step.start + 1] == ["launch"])
         words[at:at] = [word for name in lacking for word in (f"--{name}", str(wanted[name]))]
-        words[at:at] = ["--cpu"] * _needs_cpu_switch(command, step, place)
+        words[at:at] = ["--cpu"] * _needs_cpu_switch(command, place)
     return words
 
 

@@ -38,10 +38,6 @@ def refuse_misfits(command: Command, options: Options) -> None:
         raise InputError(f"--need cannot choose nodes for {step.kind}; give {step.kind} the file of --good-hosts")
     if options.restarts:
         raise InputError(f"--restarts cannot be sure that {step.kind}'s ranks have ended; start the job with torchrun")
-    if options.restarts:
-        raise InputError(
-            f"--restarts does not go with {step.kind}, since preflight cannot end the ranks that it starts"
-        )
     if command.step("accelerate"):
         raise InputError(f"leave out {step.kind}: preflight starts accelerate on every node, and gives each its rank")
 

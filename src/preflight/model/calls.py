@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from preflight.causes import Column
+from preflight.model.accelerate import AccelerateFile
 from preflight.model.activity import Activity
 from preflight.model.collective import TaskResult
 from preflight.model.counters import Snapshot
@@ -171,6 +172,12 @@ def missing(agent: Callee) -> Request:
 def script(agent: Callee, folder: str) -> Request:
     timeout = agent.options.storage_timeout
     return Request(timeout, path=agent.options.script, folder=folder, timeout=timeout)
+
+
+@_call("accelerate_file.describe", AccelerateFile, Subject("accelerate's config file", "host"), gate=True)
+def accelerate_file(agent: Callee) -> Request:
+    given = agent.options.accelerate
+    return _storage_request(agent, path=given.config_file if given else "", folder=working_folder())
 
 
 @_call("needs.describe", FrameworkFacts, Subject("the frameworks' addresses", "host"), gate=True)

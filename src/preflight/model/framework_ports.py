@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from preflight.model.frameworks import FRAMEWORKS, AccelerateConfig, FixedPort, accelerate_config
+from preflight.model.frameworks import FRAMEWORKS, FixedPort
 from preflight.model.observations import Observations
 
 
 def head_ports(observations: Observations) -> list[tuple[str, FixedPort]]:
     """Return each port with its framework's title. The master port has a check of its own."""
-    names, facts = observations.options.framework, observations.needs.facts.get(observations.hosts[0])
+    names, file = observations.options.framework, observations.needs.accelerate.get(observations.hosts[0])
     ports = [(FRAMEWORKS[n].title, port) for n in names if n in FRAMEWORKS for port in FRAMEWORKS[n].head_ports]
-    if "accelerate" in names and facts and facts.accelerate:
-        config = accelerate_config(facts.accelerate.text)
-        if isinstance(config, AccelerateConfig) and config.main_process_port in range(1, 65536):
-            ports.append(("accelerate", FixedPort(config.main_process_port or 0, "main process", essential=True)))
+    config = file.config if file and not observations.options.accelerate else None  # COMMAND gets the master port
+    if config and config.main_process_port in range(1, 65536):
+        ports.append(("accelerate", FixedPort(config.main_process_port or 0, "main process", essential=True)))
     return [(title, port) for title, port in ports if port.number != observations.options.port]

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
-
+from preflight.model.accelerate import AccelerateFile
 from preflight.model.gloo import gloo_choice
 from preflight.model.network import Endpoint, first_addresses
 from preflight.model.node import NodeInfo
@@ -17,18 +15,11 @@ from preflight.model.rendezvous import Binding
 
 
 @dataclass(frozen=True, slots=True)
-class ConfigFile:
-    path: str
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
 class FrameworkFacts:
     env: dict[str, str]
     default_ipv4: str  # the source address of the default route; empty where there is none
     default_ipv6: str
     first_listed: str  # by `hostname -I`
-    accelerate: ConfigFile | None
     lacking_tools: dict[str, str] = field(default_factory=dict)  # off the PATH, each with its path beside Python if any
     ray_folder: str = "/tmp"  # where Ray makes its sockets
     proxies: list[str] = field(default_factory=list)  # the names of the variables that are set
@@ -140,25 +131,6 @@ FRAMEWORKS = {
 }
 
 
-class AccelerateConfig(msgspec.Struct):
-    """The keys of accelerate's file that decide where its ranks meet."""
-
-    num_machines: int = 1
-    machine_rank: int = 0
-    num_processes: int = 0  # of all machines
-    main_process_ip: str | None = None
-    main_process_port: int | None = None
-
-
-@lru_cache(maxsize=256)
-def accelerate_config(text: str) -> AccelerateConfig | str:
-    """Return the file's settings, or why they cannot be read."""
-    try:
-        return msgspec.yaml.decode(text, type=AccelerateConfig, strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
-        return " ".join(str(error).split())[:200]
-
-
 @dataclass(frozen=True, slots=True)
 class Needs:
     """What was found out for --framework, --require-import and COMMAND's script."""
@@ -166,6 +138,7 @@ class Needs:
     missing: dict[str, dict[str, str]] = field(default_factory=dict)  # by node, then by import
     scripts: dict[str, Script] = field(default_factory=dict)
     facts: dict[str, FrameworkFacts] = field(default_factory=dict)
+    accelerate: dict[str, AccelerateFile] = field(default_factory=dict)
     head_ports: dict[int, Binding] = field(default_factory=dict)
     port_scans: list[PortScan] = field(default_factory=list)
 

@@ -133,7 +133,7 @@ def _launcher_notes(assessment: Assessment) -> Iterator[str]:
         if outranked := sorted({name for name, value in settings if in_file.get(name, value) != value}):
             yield f"{path} outranks your shell, so change {', '.join(outranked)} there."
     if "accelerate" in observations.options.framework and not any(
-        facts.accelerate for facts in observations.needs.facts.values()
+        file.text is not None for file in observations.needs.accelerate.values()
     ):
         yield "No node has a default_config.yaml for accelerate, so none was checked."
 

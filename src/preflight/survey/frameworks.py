@@ -22,6 +22,8 @@ async def read_needs(cluster: Cluster) -> None:
         folder = calls.working_folder()
         scripts = await cluster.ask_each(cluster.observations.nodes, lambda agent: calls.script(agent, folder))
         needs = replace(needs, scripts=scripts)
+    if not options.accelerate.is_elsewhere if options.accelerate else "accelerate" in options.framework:
+        needs = replace(needs, accelerate=await cluster.ask_each(cluster.observations.nodes, calls.accelerate_file))
     if options.framework:
         needs = replace(needs, facts=await cluster.ask_each(cluster.observations.nodes, calls.framework_facts))
     if needs is not cluster.observations.needs:

@@ -182,6 +182,23 @@ ACCELERATE_CONFIG = Cause(
     ),
     job_error="A hang while the ranks meet, or a job that runs on each node alone",
 )
+ACCELERATE_UNREADABLE = Cause(
+    SETTINGS_SUSPECT,
+    "accelerate's config file cannot be read, so its devices and its number of processes were not checked.",
+    "configure",
+    Fix("Correct the file, or write it again with `accelerate config`."),
+)
+ACCELERATE_WITHOUT_GPUS = Cause(
+    SETTINGS_SUSPECT,
+    "accelerate finds no GPU and is not told to use the CPU, so each process would train a model of its own.",
+    "configure",
+    Fix(
+        "Name nodes that have GPUs. To train on CPUs, give `accelerate launch` --cpu, in place of any --multi_gpu or "
+        "--use_fsdp. If the script chooses the CPU itself, or another kind of device, give preflight "
+        "--ignore settings.suspect."
+    ),
+    job_error="No error, while every process is rank 0 of 1",
+)
 
 JOB_RANKS = Code(
     "job.ranks",

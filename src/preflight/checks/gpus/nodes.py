@@ -37,6 +37,14 @@ def _first_causes(info: NodeInfo, gpus: list[Gpu]) -> list[Fault]:
     return [fault] if fault else []
 
 
+def gpu_count(info: NodeInfo) -> int | None:
+    """Return how many GPUs the job would see, or None where that is unknown."""
+    if not info.hardware:
+        return None
+    number = (info.torch.gpus if info.torch else 0) or len(visible_gpus(info))
+    return number if number or _FIND_GPUS.isdisjoint(info.hardware.unread) else None
+
+
 def gpu_faults(observations: Observations, nodes: Collection[str]) -> Iterator[Fault]:
     """Report the GPUs of these nodes that a job cannot see, cannot use, or should leave alone."""
     counts, options = {}, observations.options
@@ -47,8 +55,7 @@ def gpu_faults(observations: Observations, nodes: Collection[str]) -> Iterator[F
         if causes := _first_causes(info, gpus):
             yield from causes
             continue
-        number = (info.torch.gpus if info.torch else 0) or len(gpus)
-        if number or _FIND_GPUS.isdisjoint(info.hardware.unread):  # otherwise the number is unknown
+        if (number := gpu_count(info)) is not None:
             counts[node] = number
         yield from predicted_faults(info)
         yield from filter(None, [kernel_fault(info, gpus)])

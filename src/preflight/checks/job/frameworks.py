@@ -184,6 +184,6 @@ def framework_faults(view: ClusterView) -> Iterator[Fault]:
     if {"vllm", "ray"} <= set(names) and not faults:
         yield from _disagreements(view, settings_fix)
     yield from proxy_faults(view)
-    if "accelerate" in names:
+    if "accelerate" in names and not observations.options.accelerate:
         yield from accelerate_faults(view)
     yield from _closed_ports(view)
