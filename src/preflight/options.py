@@ -156,6 +156,7 @@ class Options:
 
     # Taken from the rest of COMMAND:
     script: str | None = None
+    other_scripts: Sequence[str] = ()  # among its arguments; they need not exist
     accelerate: AccelerateOptions | None = None
     needs_torch: bool | None = None  # None where there is no COMMAND
     equal_settings_for: str | None = None  # a launcher that cannot give each node its own

@@ -63,6 +63,11 @@ def test_a_script_that_is_missing_or_differs_stops_the_job_under_run_and_gate(la
     assert (done.status, set(done.alarms), ran(done)) == (1, expected, [])
     gates = Gates(lab, *command).start_all()
     assert ({outcome.status for outcome in gates.finish().values()}, set(gates.alarms)) == ({1}, expected)
+    (lab.folder / "wrapper.sh").write_text('sh "$1"')
+    for node in ("n1", "n2", "n3"):
+        (lab.folder / node / "home/job").rename(lab.folder / node / "home/job.sh")
+    done = lab.preflight("--", "sh", "wrapper.sh", lab.home / "job.sh")
+    assert (done.status, done.alarms, ran(done)) == (1, [("job.differs", "n2")], [])
 
 
 @pytest.mark.parametrize(

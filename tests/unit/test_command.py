@@ -44,6 +44,12 @@ def on_second_node(line, gpus=8, config=None):
         ("python -m torch.distributed.run --nnodes=2 train.py", "train.py", None),
         ("accelerate launch --config_file a.yaml --multi_gpu train.py", "train.py", None),
         ("accelerate env", None, None),
+        ("torchrun --nproc-per-node 8 01_train.py conf.py", "01_train.py", None),
+        ("taskset 0xff timeout 1.5h torchrun train", "train", None),
+        ("torchrun --no-python hostname", None, None),
+        ("torchrun --no-python ./job", "./job", None),
+        ("./job", "./job", None),
+        (".venv/bin/vllm serve", None, None),
         ("env A=1 timeout 1h uv run --python python3.11 train.py", "train.py", None),
         ("uv run --no-sync train.py", "train.py", None),
         ("env -C /src python train.py", None, None),
@@ -55,7 +61,7 @@ def on_second_node(line, gpus=8, config=None):
         ("which mpirun", None, None),
         ("./mpirun_job.sh", "./mpirun_job.sh", None),
         ("/opt/bin/mpiexec.hydra -genv A b -n 2 python train.py", "train.py", "mpirun"),
-        ("env A=1 mpirun --mca btl tcp --oversubscribe -np 2 ./a.out in.py", None, "mpirun"),
+        ("env A=1 mpirun --mca btl tcp --oversubscribe -np 2 ./a.out in.py", "./a.out", "mpirun"),
         ("apptainer exec --nv a.sif mpirun -np 2 python train.py", None, "mpirun"),
         ("srun -N2 --task-prolog a.sh -l torchrun train.py", "train.py", "srun"),
         ("srun --container-image=a python /app/train.py", None, "srun"),
@@ -67,6 +73,20 @@ def on_second_node(line, gpus=8, config=None):
 def test_the_script_and_a_launcher_that_starts_once_are_found(line, script, spreader):
     command = read(line)
     assert (command.script, command.spreader and command.spreader.kind) == (script, spreader)
+
+
+@pytest.mark.parametrize(
+    ("line", "others"),
+    [
+        ("bash run.sh configs/a.py 8 --out b.py --in=c.py", ["configs/a.py"]),
+        ("./wrap.sh torchrun train.py", ["train.py"]),
+        ("python -m cProfile train.py", ["train.py"]),
+        ("cp a.py b.py", []),
+        ("docker run image bash run.sh a.py", []),
+    ],
+)
+def test_the_scripts_that_a_script_is_given_are_found(line, others):
+    assert read(line).other_scripts == others
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -26,6 +26,8 @@ def read(path: str, folder: str) -> dict[str, object]:
             return {"path": path}
         with open(path, "rb") as file:
             start = file.read(_CHUNK_BYTES)
+            if start.startswith(b"\x7fELF"):  # two builds of one program differ
+                return {"path": path}
             digest, size = hashlib.sha256(start), len(start)
             for chunk in iter(lambda: file.read(_CHUNK_BYTES), b""):
                 digest.update(chunk)
@@ -35,9 +37,13 @@ def read(path: str, folder: str) -> dict[str, object]:
     return {"path": path, "sha256": digest.hexdigest(), "size": size, "uses_torch": bool(_USES_TORCH.search(start))}
 
 
-def describe(path: str | None, folder: str, timeout: float) -> object:
-    """Read the script in a process of its own, since its file system may hang."""
-    if not path or storage.stalled & {folder, os.path.join(folder, path)}:  # the facts have shown that
-        return {"path": ""}
-    late = {"path": path, "problem": f"it could not be read in {timeout:g} s"}
-    return deadline.run_each({path: partial(read, path, folder)}, timeout).get(path, late)
+def describe(path: str | None, others: list[str], folder: str, timeout: float) -> list[object]:
+    """Read the scripts in a process of their own, since their file system may hang. The others need not exist."""
+    paths = [
+        own
+        for own in dict.fromkeys(filter(None, [path, *others]))
+        if not storage.stalled & {folder, os.path.join(folder, own)}  # the facts have shown that
+    ]
+    found = deadline.run_each({own: partial(read, own, folder) for own in paths}, timeout)
+    answers = [found.get(own, {"path": own, "problem": f"it could not be read in {timeout:g} s"}) for own in paths]
+    return [answer for answer in answers if answer["path"] == path or "sha256" in answer]

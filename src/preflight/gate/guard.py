@@ -125,7 +125,7 @@ def checked_arguments(
     if call == "needs.describe":
         _check_among(arguments.get("variables"), VARIABLES, "a variable of a framework")
     if call == "script.describe":  # each node reads the script of its own COMMAND
-        return {**arguments, "path": options.script, "folder": os.curdir}
+        return {**arguments, "path": options.script, "others": options.other_scripts, "folder": os.curdir}
     if call == "accelerate_file.describe":
         return {**arguments, "path": options.accelerate.config_file if options.accelerate else "", "folder": os.curdir}
     if call == "needs.missing":

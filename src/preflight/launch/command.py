@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from preflight.options import AccelerateOptions, Options, is_setting
 
@@ -22,7 +23,8 @@ _KINDS = {
     "srun": r"srun",
     "script": r".+\.(py|sh|bash)",
     "container": r"docker|podman|singularity|apptainer|enroot",
-    "wrapper": r"env|uv|(micro)?mamba|conda|pixi|poetry|pdm|numactl|taskset|time(out)?|nice|nohup|stdbuf|nsys|ncu",
+    "wrapper": r"env|uv|(micro)?mamba|conda|pixi|poetry|pdm|pipenv|hatch|numactl|taskset|time(out)?|(io)?nice"
+    r"|chrt|prlimit|nohup|setsid|stdbuf|nsys|ncu|[sl]trace|compute-sanitizer",
 }
 _MODULES = {
     **dict.fromkeys(("torch.distributed.run", "torch.distributed.launch"), "torchrun"),
@@ -46,7 +48,7 @@ _TAKES_NONE = re.compile(
     r"|g?env(all|none)|prepend-rank|l|label|verbose|v+|quiet|overlap|exclusive|exact|unbuffered|kill-on-bad-exit|K"
     r"|m|module|cpu|multi[-_]gpu|use[-_].+|same[-_]network|debug|standalone|force_multi|frozen|locked|nv|rm|it|i)"
 )
-_BEFORE_THE_PROGRAM = re.compile(r"run|exec|start|profile|launch|\w+=.*|\d[\w.,-]*", re.DOTALL)
+_BEFORE_THE_PROGRAM = re.compile(r"run|exec|start|profile|launch|\w+=.*|(0x[\da-f]+|\d[\d.,-]*[smhd]?)", re.DOTALL)
 # After these, a path no longer means what it does in the current folder of a node.
 _MOVES = re.compile(r"(-[CD]|--?(wd|wdir|chdir|cwd|directory|container.*|bcast|preload-.+|path))(=.*)?")
 _TORCH_IN_TEXT = re.compile(r"\b(import|from) torch\b|\btorchrun\b|\btorch\.distributed\.")
@@ -94,9 +96,16 @@ def _interpreter_step(words: Sequence[str], at: int, kind: str) -> Step:
     return Step(kind, at + 1, end)
 
 
+def _other_script(word: str, follows_launcher: bool) -> str:
+    """A script with no ending is known by its place. A program at an absolute path is more likely an installed one."""
+    is_relative = os.sep in word and not os.path.isabs(word) and os.path.basename(os.path.dirname(word)) != "bin"
+    return "script" if follows_launcher or is_relative else ""
+
+
 def steps_of(words: Sequence[str], at: int = 0) -> Iterator[Step]:
     """Follow COMMAND from one program to the next, as far as they are known."""
-    while at < len(words) and (kind := _kind(words[at])):
+    follows_launcher = False
+    while at < len(words) and (kind := _kind(words[at]) or _other_script(words[at], follows_launcher)):
         if kind == "script" or (kind == "accelerate" and "launch" not in " ".join(words[at : at + 2])):
             if kind == "script":
                 yield Step(kind, at + 1, len(words))
@@ -106,7 +115,7 @@ def steps_of(words: Sequence[str], at: int = 0) -> Iterator[Step]:
         else:
             step = Step(kind, at + 1, _after_options(words, at + 1))
         yield step
-        at = step.end
+        at, follows_launcher = step.end, step.kind in _TORCH_LAUNCHERS
         if step.kind in ("python", "shell"):
             if at < len(words):
                 yield Step("script", at + 1, len(words))
@@ -195,10 +204,21 @@ class Command:
             return None
         *before, path = self.words[: step.start]
         is_interpreted = self.step("python", "shell", *_TORCH_LAUNCHERS) or "uv" in map(os.path.basename, before)
+        if not self.step("python", "shell") and any(self.value(s, "no-python") is not None for s in self.steps[:-1]):
+            is_interpreted = False
         if PLACEHOLDER.search(path) or not (is_interpreted or os.sep in path):
             return None
         is_module = any(self.value(s, "module") is not None or "-m" in self.options_of(s) for s in self.steps[:-1])
         return None if is_module else path
+
+    @property
+    def other_scripts(self) -> list[str]:
+        """The scripts that a script or a module is given to run. The value of an option may be a file to write."""
+        last = self.steps[-1] if self.steps else None
+        if not last or last.kind not in ("script", "python") or self._is_elsewhere(last):
+            return []
+        pairs = pairwise(self.words[last.start - 1 :])
+        return [word for before, word in pairs if _kind(word) == "script" and "-" not in (before[:1], word[:1])]
 
     @property
     def notes(self) -> list[str]:
@@ -221,6 +241,7 @@ class Command:
             options,
             env={**options.env, **dict(self.settings.values())},
             script=self.script,
+            other_scripts=self.other_scripts,
             accelerate=self.accelerate,
             needs_torch=bool(self.step(*_TORCH_LAUNCHERS)) or any(map(_TORCH_IN_TEXT.search, self.words)),
             equal_settings_for=spreader.kind if spreader and not self.takes_own_settings else None,

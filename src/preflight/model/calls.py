@@ -168,10 +168,10 @@ def missing(agent: Callee) -> Request:
     return Request(timeout * len(modules), modules=modules, folder=working_folder(), timeout=timeout)
 
 
-@_call("script.describe", Script, Subject("the job's script", "host"), gate=True)
-def script(agent: Callee, folder: str) -> Request:
-    timeout = agent.options.storage_timeout
-    return Request(timeout, path=agent.options.script, folder=folder, timeout=timeout)
+@_call("script.describe", list[Script], Subject("the job's script", "host"), gate=True)
+def scripts(agent: Callee) -> Request:
+    options = agent.options
+    return _storage_request(agent, path=options.script, others=options.other_scripts, folder=working_folder())
 
 
 @_call("accelerate_file.describe", AccelerateFile, Subject("accelerate's config file", "host"), gate=True)

@@ -28,7 +28,7 @@ class FrameworkFacts:
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    """The script that COMMAND names, on one node. Only a regular file has a digest."""
+    """A script that COMMAND names, on one node. Only a regular file has a digest."""
 
     path: str
     problem: str = ""
@@ -136,7 +136,7 @@ class Needs:
     """What was found out for --framework, --require-import and COMMAND's script."""
 
     missing: dict[str, dict[str, str]] = field(default_factory=dict)  # by node, then by import
-    scripts: dict[str, Script] = field(default_factory=dict)
+    scripts: dict[str, list[Script]] = field(default_factory=dict)
     facts: dict[str, FrameworkFacts] = field(default_factory=dict)
     accelerate: dict[str, AccelerateFile] = field(default_factory=dict)
     head_ports: dict[int, Binding] = field(default_factory=dict)

@@ -18,10 +18,8 @@ async def read_needs(cluster: Cluster) -> None:
     options, needs = cluster.options, cluster.observations.needs
     if options.require_import:
         needs = replace(needs, missing=await cluster.ask_each(cluster.observations.nodes, calls.missing))
-    if options.script:
-        folder = calls.working_folder()
-        scripts = await cluster.ask_each(cluster.observations.nodes, lambda agent: calls.script(agent, folder))
-        needs = replace(needs, scripts=scripts)
+    if options.script or options.other_scripts:
+        needs = replace(needs, scripts=await cluster.ask_each(cluster.observations.nodes, calls.scripts))
     if not options.accelerate.is_elsewhere if options.accelerate else "accelerate" in options.framework:
         needs = replace(needs, accelerate=await cluster.ask_each(cluster.observations.nodes, calls.accelerate_file))
     if options.framework:

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from preflight.causes.job.script import SCRIPT_DIFFERS
 from preflight.causes.job.software import NO_FILE_OR_MODULE
 from preflight.checks.fault import Fault
 from preflight.hosts import brief
+from preflight.model.frameworks import Script
 from preflight.model.majority import split
 from preflight.model.observations import Observations
-from preflight.text import count, group_by
+from preflight.text import count
 
 
 def _script_faults(observations: Observations) -> Iterator[Fault]:
-    scripts = {node: script for node, script in observations.needs.scripts.items() if node in observations.nodes}
-    if lacking := {node: f"{script.path}: {script.problem}" for node, script in scripts.items() if script.problem}:
-        yield Fault(cause=NO_FILE_OR_MODULE, nodes=lacking, excludes=True)
-    # Under gate, the nodes may be given different scripts on purpose.
-    for path, nodes in group_by((n for n in scripts if scripts[n].sha256), lambda node: scripts[node].path).items():
-        if sides := split({node: scripts[node].sha256 for node in nodes}):
-            shown = {n: f"{path} has {count(scripts[n].size, 'byte')}, SHA-256 {scripts[n].sha256[:12]}" for n in nodes}
+    by_path = defaultdict[str, dict[str, Script]](dict)
+    for node, own in observations.needs.scripts.items():
+        for script in own if node in observations.nodes else ():
+            if script.problem:
+                yield Fault(cause=NO_FILE_OR_MODULE, nodes={node: f"{script.path}: {script.problem}"}, excludes=True)
+            elif script.sha256:
+                by_path[script.path][node] = script
+    for path, scripts in by_path.items():  # under gate, the nodes may be given different scripts on purpose
+        if sides := split({node: script.sha256 for node, script in scripts.items()}):
+            shown = {n: f"{path} has {count(s.size, 'byte')}, SHA-256 {s.sha256[:12]}" for n, s in scripts.items()}
             yield Fault(
                 cause=SCRIPT_DIFFERS,
                 nodes={node: shown[node] for node in sides.odd},

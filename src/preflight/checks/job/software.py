@@ -51,7 +51,7 @@ def torch_faults(observations: Observations) -> Iterator[Fault]:
     options, scripts = observations.options, observations.needs.scripts.values()
     is_asked_for = options.backend in ("nccl", "gloo")
     is_anywhere = has_torch(observations)
-    is_known_need = bool(options.needs_torch) or any(script.uses_torch for script in scripts)
+    is_known_need = bool(options.needs_torch) or any(script.uses_torch for own in scripts for script in own)
     is_needed = is_asked_for or is_known_need
     is_needed |= set(options.framework) != {"jax"} if options.needs_torch is None else options.needs_torch
     for name, info in observations.nodes.items():
