@@ -1,5 +1,7 @@
 """What keeps NCCL from starting fails with no collective, and its harmless neighbours do not."""
 
+import errno
+
 import pytest
 
 from preflight.agent.topology_file import parse_error
@@ -175,6 +177,16 @@ def test_two_releases_crash_on_cards_that_are_not_mlx5(nccl, driver, env, fails)
     report = check(simulation, **env)
     assert (("versions.known-bug", "n1 n2") in alarms(report), report.verdict == "fail") == (fails, fails)
     assert not fails or report.recommendation.env["NCCL_GIN_TYPE"] == "0"
+
+
+@pytest.mark.parametrize(("opens", "code"), [(True, "versions.known-bug"), (False, "rdma.unused")])
+def test_they_crash_on_mlx5_cards_that_open_without_libmlx5(opens, code):
+    simulation = cluster(2, rails=1, nccl=COMMON)
+    for machine in simulation.machines:
+        machine.hardware["rdma"]["has_libmlx5"] = False
+        if not opens:
+            simulation.fabric.setup_errors[machine.name, "mlx5_0"] = "ibv_get_device_list", errno.ENODEV
+    assert alarms(check(simulation)) == [(code, "n1 n2")]
 
 
 @pytest.mark.parametrize(

@@ -122,4 +122,4 @@ def describe_nics(box, root, timeout=30, env=None):
     ):
         found = rdma.describe(timeout, str(root))
     # The machine that runs the tests may have libraries of its own.
-    return found | {"libraries": [name for name in found["libraries"] if name in box.libraries]}
+    return found | {"libraries": [name for name in found["libraries"] if name in box.libraries], "has_libmlx5": True}

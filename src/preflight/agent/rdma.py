@@ -9,6 +9,8 @@ from contextlib import suppress
 from . import host
 from .files import entries
 
+_LIBMLX5 = ("libmlx5.so", "libmlx5.so.1")
+
 
 def _ports(root: str) -> list[dict[str, object]]:
     if not (entries(f"{root}/sys/class/infiniband") or entries(f"{root}/sys/class/cxi")):
@@ -32,10 +34,11 @@ def _values_of(variable: str) -> list[str]:
 
 
 def _network_libraries(timeout: float) -> list[str]:
-    """Return those of libibverbs and NCCL's network plugins that the loader finds."""
+    """Return those of libibverbs, libmlx5 and NCCL's network plugins that the loader finds."""
     from . import children
 
     names = ["libibverbs.so", "libibverbs.so.1", "libnccl-net.so", "librccl-net.so", *_values_of("NCCL_IBVERBS_LIB")]
+    names += _LIBMLX5
     for plugin in filter(None, ",".join(_values_of("NCCL_NET_PLUGIN")).split(",")):
         names += [plugin, f"libnccl-net-{plugin}.so", f"librccl-net-{plugin}.so"]
     try:
@@ -60,9 +63,11 @@ def describe(timeout: float, root: str = "") -> dict[str, object]:
     found = _ports(root)
     tcpxo = bool(entries(f"{root}/dev/aperture_devices") or _values_of("NCCL_FASTRAK_IFNAME"))
     matter = found or tcpxo or _values_of("NCCL_NET")
+    libraries = _network_libraries(timeout) if matter else []
     return {
         "ports": found,
         "tcpxo": tcpxo,
-        "libraries": _network_libraries(timeout) if matter else [],
+        "libraries": [name for name in libraries if name not in _LIBMLX5],
+        "has_libmlx5": any(name in libraries for name in _LIBMLX5),
         "topology_errors": _topology_errors(timeout / 4),
     }

@@ -120,6 +120,7 @@ class RdmaFacts:
 
     ports: list[RdmaPort] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)  # libibverbs and the network plugins that the loader finds
+    has_libmlx5: bool = True  # the loader finds it by name, as NCCL asks for it; libibverbs may have it by its path
     tcpxo: bool = False  # the node is set up for Google's GPUDirect-TCPXO, which has no RDMA device
     topology_errors: dict[str, str] = field(default_factory=dict)  # where NCCL's parser stops in each NCCL_TOPO_FILE
 

@@ -163,7 +163,7 @@ FUSED_NICS = Cause(
 )
 CRASH_WITHOUT_MLX5 = Cause(
     VERSIONS_KNOWN_BUG,
-    "NCCL 2.28.7 and 2.28.9 crash as they start on RDMA cards that are not mlx5.",
+    "NCCL 2.28.7 and 2.28.9 crash as they start on RDMA cards that are not mlx5, or without libmlx5.",
     "configure",
     Fix("Use NCCL 2.29 or later, or turn off the search for such a card on every node:\n  export NCCL_GIN_TYPE=0"),
     job_error="Segmentation fault, after Initialized NET plugin IB",

@@ -42,7 +42,7 @@ def rdma_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
     unread = list(_unread_faults(jobs))
     jobs = _without(jobs, unread)
     if len(observations.hosts) < 2:  # one node sends nothing over the network, but NCCL still starts one
-        return [*named_network_faults(jobs), *release_faults(jobs)]
+        return [*named_network_faults(jobs), *release_faults(jobs, observations.rdma)]
     rails = rails_of({node: job.transport.ports for node, job in jobs.items()})
     of_ports = list(port_faults(jobs, rails))
     jobs = _without(jobs, [fault for fault in of_ports if fault.excludes])
@@ -54,6 +54,6 @@ def rdma_faults(observations: Observations, jobs: Jobs) -> list[Fault]:
         *of_names,
         *transport_faults(_without(jobs, of_names)),
         *of_gids,
-        *release_faults(jobs),
+        *release_faults(jobs, observations.rdma),
         *_partition_faults(jobs),
     ]
