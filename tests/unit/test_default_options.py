@@ -92,6 +92,8 @@ def test_a_format_or_a_group_that_is_meant_for_another_run_is_passed_over(main):
         ("strict = 'maybe'", {}, "preflight.toml: strict"),
         ("", {"PREFLIGHT_NEED": "many"}, "PREFLIGHT_NEED: 'many'"),
         ("", {"PREFLIGHT_FORMAT": "yaml"}, "PREFLIGHT_FORMAT"),
+        ("need = 2", {}, "has only 1 (--need is set by preflight.toml)"),
+        ("", {"PREFLIGHT_IGNORE": "nope"}, "(--ignore is set by PREFLIGHT_ variables)"),
         ("good-hosts = 'preflight.toml'", {}, "it is an input"),
         ("env = ['*']", {}, "not of the form"),
         ("env = ['WANDB_MODE']", {}, "WANDB_MODE is not set"),

@@ -18,6 +18,12 @@ def torchrun(options, **environ):
     return Torchrun.read(["torchrun", *options.split(), "train.py"], environ)
 
 
+@pytest.mark.parametrize("counts", ["0", "3:2", "0:4"])
+def test_a_number_of_nodes_that_torchrun_refuses_is_refused(counts):
+    with pytest.raises(InputError, match="neither a number above 0"):
+        Torchrun.read(["torchrun", "--nnodes", counts, "a.py"], {})
+
+
 def test_a_static_endpoint_without_a_port_is_refused():
     with pytest.raises(InputError, match="write a:29500"):
         torchrun("--rdzv-endpoint a", PET_RDZV_ENDPOINT="a:1").applied_to(Options())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -134,6 +135,13 @@ def add_up(context: click.Context) -> None:
         if not any(map(context.params.get, _ONLY_WITH[name])):
             context.params[name] = None
             del origins[name]
+
+
+def with_origins(context: click.Context, message: str) -> str:
+    """Say where the options come from that an error names, and that the user has not typed."""
+    named = re.findall(r"(?<!'s )--([a-z-]+)", message)
+    origins = context.meta.get(_ORIGINS, {}).values()
+    return message + "".join(f" (--{flag} is set by {source})" for source, flag in origins if flag in named)
 
 
 def notes() -> list[str]:

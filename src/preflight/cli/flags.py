@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from preflight.cli.defaults import add_up
+from preflight.cli.defaults import add_up, with_origins
 from preflight.cli.output import FORMATS
+from preflight.errors import InputError
 from preflight.options import Options, choices_of
 
 Decorator = Callable[[Callable[..., int]], Callable[..., int]]
@@ -31,6 +32,12 @@ class GroupedCommand(click.Command):
         rest = super().parse_args(ctx, args)
         add_up(ctx)
         return rest
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise InputError(with_origins(ctx, str(error))) from None
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {_MOST_NEEDED: []}

@@ -226,7 +226,7 @@ class Launch:
             if self._log_files:
                 screen.open_log(node, self._log_files)
         counts = None if self._command.spreader else self._torchrun.nnodes
-        job = Job(links, peers, self._options, max(1, counts.start) if counts else len(links), screen)
+        job = Job(links, peers, self._options, counts.start if counts else len(links), screen)
         watcher = Watcher(attempt)
         self._times_started += 1
         in_use = HostList([host for host in self._hosts.hosts if host.name in job_nodes])

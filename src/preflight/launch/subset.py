@@ -44,7 +44,7 @@ def with_need(options: Options, command: Command, torchrun: Torchrun, available:
     if not (counts and can_choose and available >= counts.start):
         torchrun.require_count(available, source)
         return options
-    return replace(options, need=max(1, counts.start), most_nodes=counts.stop - 1)
+    return replace(options, need=counts.start, most_nodes=counts.stop - 1)
 
 
 def _with_options(command: Command, values: Mapping[str, object]) -> list[str]:

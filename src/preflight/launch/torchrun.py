@@ -47,7 +47,10 @@ def whole_number(name: str, text: str) -> int:
 def node_counts(name: str, text: str) -> range:
     """Read torchrun's --nnodes, which is a number or MIN:MAX."""
     least, _, most = text.partition(":")
-    return range(whole_number(name, least), whole_number(name, most or least) + 1)
+    counts = range(whole_number(name, least), whole_number(name, most or least) + 1)
+    if not counts or counts.start < 1:
+        raise InputError(f"{name}: {text!r} is neither a number above 0 nor MIN:MAX with the lower one first")
+    return counts
 
 
 def split_endpoint(name: str, text: str) -> tuple[str, int | None]:
