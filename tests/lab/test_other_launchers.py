@@ -202,6 +202,16 @@ def test_jax_runs_with_no_arguments_and_fails_where_that_is_predicted(lab):
 
 
 @pytest.mark.frameworks
+def test_jax_does_not_reach_its_coordinator_where_a_proxy_is_reported(lab):
+    source = JAX_JOB.replace("initialize()", "initialize(initialization_timeout=int(sys.argv[1]))")
+    flags = [*real(lab.cluster(2).start(), source), "--framework", "jax", "--env", "https_proxy=http://127.0.0.1:3128"]
+    done = lab.preflight(*flags, "--stop-timeout", "1", "--", "python", "job.py", "8")
+    assert (done.alarms, ran(done)) == ([("framework.address", "n1 n2")], []) and "DEADLINE_EXCEEDED" in done.stderr
+    done = lab.preflight(*flags, "--env", "no_proxy=10.20.0.1", "--", "python", "job.py", "120")
+    assert (done.alarms, ran(done)) == ([], ["0 2", "1 2"]), done.stderr
+
+
+@pytest.mark.frameworks
 def test_deepspeed_starts_once_with_the_settings_and_its_own_file(lab):
     names = "RANK", "MASTER_ADDR", "GLOO_SOCKET_IFNAME", "OWN", "ODD"
     source = f"import os\nprint('ran', *map(os.getenv, {names}), len(os.environ['MY_TOKEN']))\n"

@@ -162,3 +162,10 @@ def test_settings_in_the_command_are_checked_and_replaced_by_the_verified_ones()
 def test_a_launcher_in_shell_text_gets_a_note():
     assert "mpirun is inside shell text" in read("bash -c 'cd a && A=1 mpirun -np 2 a'").notes[0]
     assert not read("bash -c 'pip install deepspeed && python a.py'").notes
+
+
+def test_a_launcher_that_is_given_no_hosts_gets_a_note():
+    assert "first node alone" in read("deepspeed a.py --hostfile h").hosts_notes(has_scheduler=True)[0]
+    assert read("mpirun -np 2 a").hosts_notes(has_scheduler=False)
+    for line, has_scheduler in (("mpirun -np 2 a", True), ("mpiexec -f h a", False), ("deepspeed -H h a.py", False)):
+        assert not read(line).hosts_notes(has_scheduler)

@@ -51,6 +51,7 @@ _TAKES_NONE = re.compile(
 _BEFORE_THE_PROGRAM = re.compile(r"run|exec|start|profile|launch|\w+=.*|(0x[\da-f]+|\d[\d.,-]*[smhd]?)", re.DOTALL)
 # After these, a path no longer means what it does in the current folder of a node.
 _MOVES = re.compile(r"(-[CD]|--?(wd|wdir|chdir|cwd|directory|container.*|bcast|preload-.+|path))(=.*)?")
+_NAMES_HOSTS = re.compile(r"(-[Hf]\S*|--?(hosts?|(default-)?hostfile|machinefile|rankfile|app|configfile))(=.*)?")
 _TORCH_IN_TEXT = re.compile(r"\b(import|from) torch\b|\btorchrun\b|\btorch\.distributed\.")
 _IN_SHELL_TEXT = re.compile(r"(?:^|[;&|(\n]|\bexec )\s*(?:\w+=\S* +)*(mpirun|mpiexec|srun|deepspeed|accelerate)\S* ")
 
@@ -230,6 +231,18 @@ class Command:
         return [
             f"{found[1]} is inside shell text, which every node runs, so each may start a job of its own. "
             f"Put {found[1]} directly after --."
+        ]
+
+    def hosts_notes(self, has_scheduler: bool) -> list[str]:
+        """What to say about a launcher that chooses its own nodes, and is told of none."""
+        step = self.spreader
+        if not step or step.kind == "srun" or (step.kind == "mpirun" and has_scheduler):
+            return []
+        if any(map(_NAMES_HOSTS.fullmatch, self.options_of(step))):
+            return []
+        return [
+            f"{step.kind} is given no hosts, so the job runs on the first node alone, unless a default host file names "
+            f"others. Give {step.kind} its own --hostfile."
         ]
 
     def applied_to(self, options: Options) -> Options:

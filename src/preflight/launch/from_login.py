@@ -200,7 +200,8 @@ class Launch:
             raise InputError(_no_such_command(program, folder, lacking))
         elsewhere = brief(node for node, answer in answers.items() if not answer.entered)
         remark = f"{folder} cannot be entered on {elsewhere}, so the job runs in the login's folder there."
-        return answers, [remark] if elsewhere else []
+        of_hosts = self._command.hosts_notes(bool(self._hosts.scheduler)) if len(nodes) > 1 else []
+        return answers, [remark] * bool(elsewhere) + of_hosts
 
     async def _run_job(
         self, cluster: Cluster, connect: Connect, attempt: JobStart, starts: Mapping[str, Start], stop: asyncio.Event
