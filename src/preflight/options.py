@@ -155,6 +155,7 @@ class Options:
     most_nodes: int | None = None  # MAX of --nnodes MIN:MAX, where `need` is MIN
 
     # Taken from the rest of COMMAND:
+    program: str | None = None  # its first word, where `run` can give the place of a node that lacks it to a spare
     script: str | None = None
     other_scripts: Sequence[str] = ()  # among its arguments; they need not exist
     accelerate: AccelerateOptions | None = None

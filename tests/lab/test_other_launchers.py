@@ -70,6 +70,14 @@ def test_a_script_that_is_missing_or_differs_stops_the_job_under_run_and_gate(la
     assert (done.status, done.alarms, ran(done)) == (1, [("job.differs", "n2")], [])
 
 
+def test_a_spare_takes_the_place_of_a_node_that_lacks_the_program(lab):
+    lab.cluster(3).start()
+    for node in ("n2", "n3"):
+        (lab.folder / node / "home/tool").symlink_to("/bin/echo")
+    done = lab.preflight("--need", "2", "--", lab.home / "tool", "ran", "{rank}", "{host}")
+    assert (done.status, done.alarms, ran(done)) == (0, [("job.missing", "n1")], ["0 n2", "1 n3"])
+
+
 @pytest.mark.parametrize(
     "launcher",
     [

@@ -81,6 +81,14 @@ def test_a_job_does_not_start_in_a_dead_folder(lab, shared):
     assert (outcome.status, outcome.alarms) == (1, [("storage.stalled", "n3")])
 
 
+def test_a_dead_mount_on_a_search_path_holds_up_no_other_check(lab, shared):
+    fuse(lab, "n3", "dead", shared)
+    paths = ("--env", f"PYTHONPATH={shared}", "--env", f"LD_LIBRARY_PATH={shared}/lib:/opt/lib")
+    outcome = lab.preflight(*paths, "--storage-timeout", "1.5", "--", "sh", "/dev/null", shared / "train.py")
+    assert (outcome.status, outcome.alarms) == (1, [("storage.stalled", "n3")])
+    assert all(shown in evidence(outcome) for shown in ("data/lib (", "PYTHONPATH", "train.py"))
+
+
 def test_the_temporary_folder(lab, shared):
     lab.sh("mkdir small; mount -t tmpfs -o size=4k own small; echo > small/old", "n2")
     lab.sh("mount --bind -o ro small small", "n3")

@@ -34,6 +34,20 @@ def test_without_a_majority_all_are_named_and_none_is_left_out():
     assert (alarms(report), report.recommendation.exclude) == ([("storage.unshared", "n1 n2")], [])
 
 
+def test_one_of_two_halves_will_do_for_a_job_that_needs_no_more():
+    cluster = cluster_with(volume="other")
+    cluster["n4"].volume = "other"
+    report = cluster.run(checkpoint_dir=["/data"], need=2)
+    assert (alarms(report), report.recommendation.exclude) == ([("storage.unshared", "n2 n4")], ["n2", "n4"])
+    assert "shared only among n[2,4]" in report.findings[0].evidence[0]
+
+
+def test_the_report_says_that_a_quota_was_not_compared():
+    for kind, is_said in (("lustre", True), ("xfs", False)):
+        report = Simulation(machines(2, folder={"kind": kind})).run(checkpoint_dir=["/data"], checkpoint_size="1GB")
+        assert any("quota" in note for note in report.notes) == is_said
+
+
 @pytest.mark.parametrize(
     ("folder", "code", "shown"),
     [

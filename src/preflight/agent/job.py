@@ -58,6 +58,9 @@ def start_keeper(name: str, token: str, node: int) -> Any:
     processes.adopt_orphans()
     # Through a pipe, Python would hold its output back.
     env = {"PYTHONUNBUFFERED": "1", **os.environ, "PATH": _path(), "PWD": os.getcwd()}
+    env.update(storage.whole_search_paths)
+    if "PATH" in storage.whole_search_paths:
+        env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + env["PATH"]
     pipe = subprocess.PIPE
     arguments = [sys.executable, "-S", *boot.python_arguments("keeper")]
     _keeper = subprocess.Popen(arguments, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)

@@ -45,5 +45,5 @@ def describe(path: str | None, others: list[str], folder: str, timeout: float) -
         if not storage.stalled & {folder, os.path.join(folder, own)}  # the facts have shown that
     ]
     found = deadline.run_each({own: partial(read, own, folder) for own in paths}, timeout)
-    answers = [found.get(own, {"path": own, "problem": f"it could not be read in {timeout:g} s"}) for own in paths]
-    return [answer for answer in answers if answer["path"] == path or "sha256" in answer]
+    answers = [found.get(own, {"path": own, "is_late": True}) for own in paths]
+    return [answer for answer in answers if answer["path"] == path or "problem" not in answer]

@@ -21,7 +21,10 @@ NO_ANSWER = "no answer"
 _BLOCK = b"\1" * 4096  # a smaller file may fit into its inode
 _UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
 _OPTIONAL = ("settings", "working", "script", "cache")  # nothing is said of these where they are absent
+_SEARCH_PATHS = {"PATH": "programs", "PYTHONPATH": "libraries", "LD_LIBRARY_PATH": "libraries"}
+_OF_THE_SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/")  # the login itself has shown that these answer
 
+whole_search_paths: dict[str, str] = {}  # as the job gets them, where the checks do without a folder
 stalled: set[str] = set()  # the paths that gave no answer, which nothing touches again
 _forks: list[deadline.Fork] = []  # those that hold scratch files
 
@@ -114,6 +117,20 @@ def _caches(temporary: str) -> list[tuple[str, str]]:
     ]
 
 
+def _searched() -> list[tuple[str, str]]:
+    entries = ((use, entry) for name, use in _SEARCH_PATHS.items() for entry in os.environ.get(name, "").split(":"))
+    return [(use, entry) for use, entry in entries if entry[:1] == "/" and not f"{entry}/".startswith(_OF_THE_SYSTEM)]
+
+
+def _stop_searching_stalled() -> None:
+    """Every child of the agent would hang on such a folder, and so would the other checks."""
+    for name in _SEARCH_PATHS:
+        entries = os.environ.get(name, "").split(":")
+        if not stalled.isdisjoint(entries):
+            whole_search_paths[name] = os.environ[name]
+            os.environ[name] = ":".join(entry for entry in entries if entry not in stalled)
+
+
 def survey(required: Sequence[str], working: str, script: str, settings: list[str], timeout: float) -> list[Answer]:
     """Try the paths that the job reads, and its temporary folder. This puts no name into any folder."""
     chosen = filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
@@ -123,9 +140,11 @@ def survey(required: Sequence[str], working: str, script: str, settings: list[st
         *([("script", os.path.join(working, script))] if script else []),
         *(("settings", path) for path in settings),
         *([("working", working), *_caches(temporary)] if working else []),
+        *_searched(),
         ("temporary", temporary),
     ]
-    answers = _try_each(uses, timeout)
+    answers = [a for a in _try_each(uses, timeout) if a["use"] not in _SEARCH_PATHS.values() or a["path"] in stalled]
+    _stop_searching_stalled()
     if answers[-1].get("error") not in (None, NO_ANSWER):
         others.append(working if any(a["use"] == "working" and "error" not in a for a in answers) else os.curdir)
         answers += _try_each([("temporary", folder) for folder in others], timeout)

@@ -8,11 +8,12 @@ from dataclasses import replace
 from preflight.causes import Cause, incomplete, storage
 from preflight.causes.job.software import NO_FILE_OR_MODULE
 from preflight.checks.fault import Fault
+from preflight.hosts import brief
 from preflight.model.observations import Observations
 from preflight.model.report import Severity
 from preflight.model.storage import NO_ANSWER, FolderTrial, PathState
 from preflight.options import Options
-from preflight.text import count, size
+from preflight.text import size
 
 _NO_SERVICE = {
     NO_ANSWER: storage.NO_ANSWER,
@@ -26,6 +27,8 @@ _OF_WRITING = {
     "EROFS": storage.READ_ONLY,
     **dict.fromkeys(("ENOENT", "ENOTDIR", "ELOOP", "ENAMETOOLONG"), storage.NOT_A_FOLDER),
 }
+_ALWAYS_TOUCHED = ("required", "script", "settings", "libraries")
+_SEARCHED_BY = {"programs": "; it is on the PATH", "libraries": "; it is on PYTHONPATH or LD_LIBRARY_PATH"}
 _LITTLE_ROOM = 16 << 20
 _LONGEST_SOCKET_PATH = 107
 _RAY_ADDS = len("/ray/session_2025-01-01_00-00-00_000000_1234567/sockets/plasma_store")
@@ -51,8 +54,9 @@ def _fault(cause: Cause, node: str, detail: str, severity: Severity = "fail") ->
 def _read_faults(node: str, state: PathState, options: Options) -> Iterator[Fault]:
     """A mount that fails stops the job only if the job is sure to touch it."""
     if state.error in _NO_SERVICE:
-        is_needed = state.use in ("required", "script", "settings") or (state.use == "working" and options.starts_job)
-        yield _fault(_NO_SERVICE[state.error], node, _detail(state, options), "fail" if is_needed else "warn")
+        is_needed = state.use in _ALWAYS_TOUCHED or (state.use == "working" and options.starts_job)
+        detail = _detail(state, options) + _SEARCHED_BY.get(state.use, "")
+        yield _fault(_NO_SERVICE[state.error], node, detail, "fail" if is_needed else "warn")
     elif state.use == "required" and state.error:
         yield _fault(NO_FILE_OR_MODULE, node, _detail(state, options))
     elif state.is_on_network and (state.use == "chosen cache" or (state.use == "cache" and not state.error)):
@@ -111,25 +115,26 @@ def _writing_faults(node: str, state: PathState, options: Options) -> Iterator[F
         yield _fault(storage.NO_SPACE, node, detail)
 
 
-def _sharing_faults(trial: FolderTrial) -> Iterator[Fault]:
+def _sharing_faults(trial: FolderTrial, need: int | None) -> Iterator[Fault]:
     groups = sorted(trial.groups(), key=len, reverse=True)
     if len(groups) < 2:
         return
-    has_majority = len(groups[0]) > len(groups[1])
+    keeps_first = len(groups[0]) > len(groups[1]) or (need is not None and len(groups[0]) >= need)
     is_somewhere = any(trial.states[node].exists for node in groups[0])
-    for group in groups[1:] if has_majority else groups:
+    for group in groups[1:] if keeps_first else groups:
+        company = f"shared only among {brief(group)}" if len(group) > 1 else "shared with no other node"
         for node in group:
-            state, strangers = trial.states[node], count(len(trial.sees) - len(group), "other node")
+            state = trial.states[node]
             if is_somewhere and not state.exists:
                 fault = _fault(storage.MISSING_ON_SOME, node, f"{state.path} does not exist")
             else:
-                detail = f"{state.path} is on {_mount(state)}, and shares no files with {strangers}"
+                detail = f"{state.path} is on {_mount(state)}, and is {company}"
                 fault = _fault(storage.NOT_SHARED, node, detail)
-            yield replace(fault, excludes=has_majority)
+            yield replace(fault, excludes=keeps_first)
 
 
 def _checkpoint_faults(trial: FolderTrial, options: Options) -> Iterator[Fault]:
-    of_sharing = list(_sharing_faults(trial))
+    of_sharing = list(_sharing_faults(trial, options.need))
     # The room on a disk that should not be there at all says nothing.
     misplaced = {node for fault in of_sharing for node in fault.rules_out}
     is_somewhere = any(state.exists and not state.error for state in trial.states.values())

@@ -139,6 +139,7 @@ class Launch:
         self._options = replace(
             self._command.applied_to(torchrun.applied_to(options)),
             python=options.python or interpreter_of(command[0]),
+            program=command[0] if options.need and options.need < len(hosts.hosts) else None,
             local_addr={host.name: address.replace(_HOST, host.target) for host in hosts.hosts} if address else {},
             is_host={host.name: torchrun.is_host for host in hosts.hosts} if torchrun.is_host is not None else {},
         ).in_environment(os.environ)

@@ -32,6 +32,7 @@ class Script:
 
     path: str
     problem: str = ""
+    is_late: bool = False  # its file system did not answer
     sha256: str = ""
     size: int = 0
     uses_torch: bool = False

@@ -8,7 +8,11 @@ from typing import Literal
 
 NO_ANSWER = "no answer"
 # A "cache" is Triton's or Inductor's default folder. A "chosen cache" is one that a variable names.
-Use = Literal["required", "working", "script", "settings", "cache", "chosen cache", "temporary", "checkpoints"]
+# "programs" are on the PATH, and "libraries" on PYTHONPATH or LD_LIBRARY_PATH.
+Use = Literal[
+    "required", "working", "script", "settings", "cache", "chosen cache", "temporary", "checkpoints",
+    "programs", "libraries",
+]  # fmt: skip
 
 _NETWORK_KINDS = {
     *("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "panfs", "cifs", "smb3", "afs", "pvfs2"),

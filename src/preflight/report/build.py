@@ -101,6 +101,9 @@ def _notes(assessment: Assessment) -> Iterator[str]:
         yield f"Passed on from your shell or --env, so the job needs them on every node: {', '.join(passed_on)}."
     if others := [name for name in observations.options.env if name not in passed_on]:
         yield f"Also set with --env, and not repeated in the settings: {', '.join(others)}."
+    states = (state for trial in observations.folders for state in trial.states.values())
+    if observations.options.checkpoint_size and any(state.is_on_network for state in states):
+        yield "--checkpoint-size was compared with the free space, and not with what is left of your quota."
     yield from _launcher_notes(assessment)
     yield from rdma_notes(view)
     yield from collective_notes(observations)

@@ -14,10 +14,21 @@ from preflight.survey.mesh import Mesh
 from preflight.survey.ports import scan_ranges
 
 
+async def _lacking_program(cluster: Cluster, program: str) -> list[str]:
+    """Return the nodes that lack COMMAND's program, if enough others have it. Otherwise COMMAND is likely wrong."""
+    folder = calls.working_folder()
+    answers = await cluster.ask_each(cluster.observations.nodes, lambda a: calls.prepare_job(a, program, folder))
+    lacking = [node for node, answer in answers.items() if not answer.found]
+    return lacking if len(answers) - len(lacking) >= (cluster.options.need or 0) else []
+
+
 async def read_needs(cluster: Cluster) -> None:
     options, needs = cluster.options, cluster.observations.needs
     if options.require_import:
         needs = replace(needs, missing=await cluster.ask_each(cluster.observations.nodes, calls.missing))
+    if options.program and (lacking := await _lacking_program(cluster, options.program)):
+        more = {node: {**needs.missing.get(node, {}), options.program: "no such command"} for node in lacking}
+        needs = replace(needs, missing=needs.missing | more)
     if options.script or options.other_scripts:
         needs = replace(needs, scripts=await cluster.ask_each(cluster.observations.nodes, calls.scripts))
     if not options.accelerate.is_elsewhere if options.accelerate else "accelerate" in options.framework:

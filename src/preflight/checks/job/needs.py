@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from preflight.causes.job.script import SCRIPT_DIFFERS
 from preflight.causes.job.software import NO_FILE_OR_MODULE
+from preflight.causes.storage import NO_ANSWER
 from preflight.checks.fault import Fault
 from preflight.hosts import brief
 from preflight.model.frameworks import Script
@@ -19,7 +20,9 @@ def _script_faults(observations: Observations) -> Iterator[Fault]:
     by_path = defaultdict[str, dict[str, Script]](dict)
     for node, own in observations.needs.scripts.items():
         for script in own if node in observations.nodes else ():
-            if script.problem:
+            if script.is_late:
+                yield Fault(cause=NO_ANSWER, nodes={node: f"{script.path}: no answer"}, excludes=True)
+            elif script.problem:
                 yield Fault(cause=NO_FILE_OR_MODULE, nodes={node: f"{script.path}: {script.problem}"}, excludes=True)
             elif script.sha256:
                 by_path[script.path][node] = script

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -15,6 +16,7 @@ from preflight.model.launch import JobOutcome, NodeFailure
 from preflight.model.observations import EarlierFault
 
 _ABSENCES = {"down": access.DOWN_IN_JOB, "killed": access.KILLED_IN_JOB, "disconnected": access.DISCONNECTED_FROM_JOB}
+_BY_SIGNAL: dict[int, Cause] = {signal.SIGKILL: logs.KILLED, signal.SIGTERM: logs.CANCELLED}
 _PLACE_IN_EXCERPT = re.compile(r"^output:[\d,]+: ")  # the user has no such file
 
 
@@ -73,7 +75,7 @@ def outcome_faults(outcome: JobOutcome, jobs: Jobs) -> list[Fault]:
     first = outcome.failures[0]
     return [_from_log(fault, first.node) for fault in _logged_faults(outcome.output, jobs)] or [
         Fault(
-            cause=logs.COMMAND_FAILED,
+            cause=_BY_SIGNAL.get(first.status - 128, logs.COMMAND_FAILED),
             nodes={first.node: first.what},
             evidence=[f"its last line: {first.last_line}" if first.last_line else "it printed nothing"],
         )
