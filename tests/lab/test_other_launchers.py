@@ -18,6 +18,13 @@ SECRET = "correct-horse-battery"
 SHOW = ["sh", "-c", 'echo "ran $(hostname) $GLOO_SOCKET_IFNAME ${#MY_TOKEN}"']
 OPEN_MPI = ["mpirun.openmpi", "--allow-run-as-root", "-H", "n1,n2", "-np", "2"]
 MPICH = ["mpiexec.mpich", "-hosts", "n1,n2", "-n", "2"]
+# One write, since a launcher merges the ranks' unbuffered output as it comes. Gloo's threads can abort an orderly exit.
+FINISH = """
+import os
+def finish(*words):
+    os.write(1, (" ".join(map(str, ["ran", *words])) + "\\n").encode())
+    os._exit(0)
+"""
 
 
 def ran(*outcomes):
@@ -116,9 +123,13 @@ def test_srun_starts_once_and_has_the_whole_allocation(lab, export):
 
 @pytest.mark.frameworks
 def test_a_torchrun_behind_mpirun_gets_the_rank_of_its_node(lab):
-    (lab.cluster(2).start().folder / "job.py").write_text(
-        "import torch.distributed as d\nd.init_process_group('gloo')\nprint('ran', d.get_rank(), d.get_world_size())\n"
-    )
+    source = """
+import torch.distributed as d
+d.init_process_group("gloo")
+d.barrier()
+finish(d.get_rank(), d.get_world_size())
+"""
+    (lab.cluster(2).start().folder / "job.py").write_text(FINISH + source)
     done = launch(lab, "--python", sys.executable, "--", *OPEN_MPI, "torchrun", "job.py")
     assert (done.status, ran(done)) == (0, ["0 2", "1 2"]), done.stderr
 
@@ -127,7 +138,7 @@ def real(lab, source):
     """Write job.py, and return the options with which the nodes find the real frameworks."""
     if not (INSTALLED / "jax").exists():
         unavailable("the frameworks are not in .cache (make test-frameworks fetches them)")
-    (lab.folder / "job.py").write_text(source)
+    (lab.folder / "job.py").write_text(FINISH + source)
     return ["--python", sys.executable, "--env", f"PYTHONPATH={INSTALLED}", "--env", "DS_ACCELERATOR=cpu"]
 
 
@@ -136,7 +147,7 @@ AS_IF_ON_GPUS = ["--env", "ACCELERATE_USE_CPU=true"]  # the launcher takes its w
 ACCELERATE_JOB = """
 import accelerate, torch
 own = accelerate.Accelerator()
-print(f"ran {own.process_index} {own.num_processes} {own.reduce(torch.ones(1)).item():g}\\n", end="")
+finish(own.process_index, own.num_processes, int(own.reduce(torch.ones(1))))
 """
 
 
@@ -179,7 +190,7 @@ def test_lightning_finds_its_node_rank(lab):
 import os, lightning, torch
 fabric = lightning.Fabric(accelerator="cpu", devices=1, num_nodes=int(os.environ["NNODES"]), strategy="ddp")
 fabric.launch()
-print(f"ran {fabric.global_rank} {fabric.all_reduce(torch.ones(1), reduce_op='sum').item():g}")
+finish(fabric.global_rank, int(fabric.all_reduce(torch.ones(1), reduce_op="sum")))
 """
     done = launch(lab, *real(lab.cluster(2).start(), source), "--", "python", "job.py")
     assert (done.status, ran(done)) == (0, ["0 2", "1 2"]), done.stderr
@@ -222,7 +233,7 @@ def test_jax_does_not_reach_its_coordinator_where_a_proxy_is_reported(lab):
 @pytest.mark.frameworks
 def test_deepspeed_starts_once_with_the_settings_and_its_own_file(lab):
     names = "RANK", "MASTER_ADDR", "GLOO_SOCKET_IFNAME", "OWN", "ODD"
-    source = f"import os\nprint('ran', *map(os.getenv, {names}), len(os.environ['MY_TOKEN']))\n"
+    source = f"finish(*map(os.getenv, {names}), len(os.environ['MY_TOKEN']))\n"
     flags = [*real(lab.cluster(2).start(), source), "--env", "MY_TOKEN", "--env", 'ODD=a "$(b)"']
     lab.sh("printf 'n1 slots=1\\nn2 slots=1\\n' >hostfile; printf OWN=kept >.deepspeed_env")
     command = ["python", "-m", "deepspeed.launcher.runner", "--hostfile=hostfile", "job.py"]
