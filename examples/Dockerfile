@@ -16,7 +16,7 @@ ENV PATH=$PATH:/opt/preflight/bin
 FROM $KUBECTL AS kubectl
 
 FROM train AS sweep
-COPY --from=kubectl /usr/local/bin/kubectl /opt/preflight/bin/
+COPY --from=kubectl /bin/kubectl /opt/preflight/bin/
 
 # The last stage is the default.
 FROM train
