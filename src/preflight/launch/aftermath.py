@@ -93,7 +93,8 @@ class JobStart:
             async with connector(self.hosts, self.options) as connect:
                 await self._on_every_node(connect, lambda a: calls.dismiss_keeper(a, self.keeper(a.node)), {})
 
-        asyncio.run(dismiss_keepers())
+        if not self.options.kube_nodes:  # there the job ends with its pods, and new logins would start new pods
+            asyncio.run(dismiss_keepers())
 
 
 class Watcher:

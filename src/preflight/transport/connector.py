@@ -21,7 +21,7 @@ from preflight.transport import bootstrap, openssh
 from preflight.transport.askpass import Askpass, serve_askpass
 from preflight.transport.failures import LoginFailed, launcher_failure, ssh_failure
 from preflight.transport.kube.own_pods import pods_of
-from preflight.transport.kube.running import RunningPods
+from preflight.transport.kube.running import PodPipe, RunningPods
 from preflight.transport.openssh import SshSettings
 from preflight.transport.pacing import SshServer
 from preflight.transport.password import Offer, Password
@@ -93,7 +93,7 @@ class _Connector:
             raise NodeLost(access.SRUN_FAILED if self._srun else access.LAUNCHER_FAILED, error.loss.detail) from None
         if self._for_job:  # an srun that is ended kills its task at once, before the job has saved
             pipe.outlive_preflight(self._options.stop_timeout + _NOTICING_SECONDS)
-        return pipe
+        return PodPipe(pipe, self._pods, host) if self._pods else pipe
 
     async def _connect_by_ssh(self, host: Host) -> Pipe:
         settings = await in_thread(partial(openssh.effective_settings, host, self._options))

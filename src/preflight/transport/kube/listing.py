@@ -87,4 +87,5 @@ def _nodes(options: Options) -> HostList:
         raise InputError(
             f"--kube-nodes: no node has the labels {options.kube_nodes}; `kubectl get nodes --show-labels` lists them"
         )
-    return HostList([Host(name, machine=name) for name in names])
+    notes = [] if options.sweep else ["preflight removes its pods afterwards, so their addresses serve no later job."]
+    return HostList([Host(name, machine=name) for name in names], notes)

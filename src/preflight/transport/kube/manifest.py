@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ _DEADLINE_SECONDS = 3600
 _IDLE_SECONDS = 30
 _NOBODY = 65534
 # The pod's only process. It ends once nothing that `kubectl exec` started has been in the container for a while.
+# The kubelet signals only this process, and kills the rest when it exits. So it passes SIGTERM on, and waits for them.
+# In a pod's command, the kubelet would turn $$ into $.
 _WATCHDOG = """\
-trap exit TERM; left={first}
+left={first}; idle={idle}; trap '[ ${{$}} != 1 ] || kill -TERM -1; left=1; idle=1' TERM
 while [ $left -gt 0 ]; do
-  sleep 1; left=$((left - 1)); set -- /proc/[0-9]*; [ $# -le 1 ] || left={idle}
+  sleep 1; left=$((left - 1)); set -- /proc/[0-9]*; [ $# -le 1 ] || left=$idle
 done"""
 # What the "restricted" Pod Security Standard asks for.
 _UNPRIVILEGED = {
@@ -31,8 +34,11 @@ _UNPRIVILEGED = {
     "runAsUser": _NOBODY,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
-# A critical priority would make the kubelet evict other pods. The rest would give all pods one name.
-_NOT_FROM_TEMPLATE = ("priority", "priorityClassName", "preemptionPolicy", "hostname", "subdomain")
+_NOT_FROM_TEMPLATE = (
+    *("priority", "priorityClassName", "preemptionPolicy"),  # a critical priority makes the kubelet evict other pods
+    *("hostname", "subdomain"),  # all pods would have one name
+    *("hostPID", "shareProcessNamespace"),  # among other processes, the pod's own would never know that it is alone
+)
 _OF_THE_JOB = ("args", "livenessProbe", "readinessProbe", "startupProbe", "lifecycle", "ports")
 
 
@@ -104,7 +110,8 @@ def pod_manifest(template: Template, options: Options, run_id: str, first_wait: 
     if not for_job:  # a job runs for as long as it takes
         spec.setdefault("activeDeadlineSeconds", _DEADLINE_SECONDS)
     spec = {"automountServiceAccountToken": False, "enableServiceLinks": False, **spec}
-    spec |= {"containers": [container], "restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
+    grace = 1 + math.ceil(options.stop_timeout) * for_job
+    spec |= {"containers": [container], "restartPolicy": "Never", "terminationGracePeriodSeconds": grace}
     # A service mesh's sidecar would catch the probes, and keep the pod from ending.
     labels = {"sidecar.istio.io/inject": "false", **template.metadata.labels, LABEL: "preflight", RUN_LABEL: run_id}
     metadata = {"labels": labels, "annotations": template.metadata.annotations}

@@ -25,7 +25,7 @@ from preflight.transport.kube.objects import Pod
 from preflight.transport.kube.running import RunningPods, why_not_running
 from preflight.transport.pipe import NodeLost, in_thread
 
-_RIGHTS = (("create", "pods"), ("list", "pods"), ("delete", "pods"), ("create", "pods", "--subresource=exec"))
+_RIGHTS = (*((verb, "pods") for verb in ("create", "get", "list", "delete")), ("create", "pods", "--subresource=exec"))
 _HOPELESS = ("ErrImage", "ImagePullBackOff", "InvalidImageName", "CreateContainer", "RunContainerError")
 _SECONDS_PER_POD = 0.25  # kubectl creates and deletes them one by one
 _PULL_SECONDS = 900  # a training image is many gigabytes
@@ -42,6 +42,7 @@ class OwnPods(RunningPods):
         first_wait = max(options.start_timeout, Options.start_timeout) + self._batch_seconds
         self._manifest = pod_manifest(read_template(options.pod_template), options, run_id, first_wait, for_job)
         self._container = self._manifest["spec"]["containers"][0]["name"]
+        self._removal_seconds = _REMOVAL_SECONDS + self._manifest["spec"]["terminationGracePeriodSeconds"]
         self._not_created: dict[str, Loss] = {}
         self._pods: dict[str, Pod] = {}
         self._listed_at, self._listing = 0.0, asyncio.Lock()
@@ -61,7 +62,7 @@ class OwnPods(RunningPods):
 
     def start_remover(self) -> subprocess.Popen[bytes]:
         """Start the process that deletes the pods when its input ends, and so also if preflight is killed."""
-        delete = [*self._kubectl.words, "delete", "pods", self._selector, f"--timeout={_REMOVAL_SECONDS}s"]
+        delete = [*self._kubectl.words, "delete", "pods", self._selector, f"--timeout={self._removal_seconds}s"]
         return subprocess.Popen(
             ["/bin/sh", "-c", 'read -r _; exec "$@" >/dev/null 2>&1', "sh", *delete],
             stdin=subprocess.PIPE,
@@ -72,19 +73,21 @@ class OwnPods(RunningPods):
 
     def remove(self, remover: subprocess.Popen[bytes]) -> None:
         with suppress(subprocess.TimeoutExpired):
-            remover.communicate(timeout=_REMOVAL_SECONDS + self._batch_seconds)
+            remover.communicate(timeout=self._removal_seconds + self._batch_seconds)
         if remover.returncode != 0:
             command = " ".join([*self._kubectl.words, "get", "pods", self._selector])
             print(f"preflight: Some pods may be left. They end by themselves. See: {command}", file=sys.stderr)
+
+    def _not_ready(self) -> dict[str, Loss]:
+        conditions = {node.metadata.name: node.status.unmet("Ready") for node in selected_nodes(self._options)}
+        return {name: Loss(pods.MACHINE_NOT_READY, down.why) for name, down in conditions.items() if down}
 
     def create(self, remover_input: int) -> None:
         """Create the pods. kubectl holds the remover's input open, so that no pod comes after the removal."""
         # Those of runs that lost their own machine, and have ended since.
         ended = "--field-selector=status.phase!=Pending,status.phase!=Running"
         self._kubectl.run("delete", "pods", f"--selector={LABEL}=preflight,{RUN_LABEL}", ended, "--wait=false")
-        for machine in selected_nodes(self._options):
-            if down := machine.status.unmet("Ready"):  # a pod there could neither start nor be removed
-                self._not_created[machine.metadata.name] = Loss(pods.MACHINE_NOT_READY, down.why)
+        self._not_created |= self._not_ready()  # a pod there could neither start nor be removed
         wanted = {node: name for node, name in self._names.items() if node not in self._not_created}
         if not wanted:
             return
@@ -141,6 +144,12 @@ class OwnPods(RunningPods):
                     break
                 deadline, was_pulling = time.monotonic() + self._options.start_timeout, is_pulling
             await asyncio.sleep(0.5)
+        if pod and not (pod.has_ended or pod.status.container_statuses):
+            with suppress(
+                InputError
+            ):  # no kubelet has seen it, and a dead machine counts as Ready for most of a minute
+                if down := (await in_thread(self._not_ready)).get(host.name):
+                    raise NodeLost(down.cause, down.detail)
         raise NodeLost(pods.POD_NOT_STARTED, (await in_thread(partial(self._with_warning, host, loss))).detail)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -17,10 +18,11 @@ from preflight.transport.failures import last_lines
 from preflight.transport.kube.kubectl import Kubectl
 from preflight.transport.kube.listing import container_of
 from preflight.transport.kube.objects import Event, Pod
-from preflight.transport.pipe import in_thread
+from preflight.transport.pipe import Pipe, in_thread
 
 _NO_SHELL = re.compile(r'exec: "/bin/sh"|executable file `/bin/sh` not found')  # runc's words, and crun's
 _REFUSED = re.compile(r"\(Forbidden\)|is forbidden|Unauthorized")
+_STATUS_SECONDS, _ASKING_SECONDS = 2, 6  # a pod's status lags behind its processes
 
 
 def why_not_running(pod: Pod, container: str) -> Loss | None:
@@ -74,16 +76,45 @@ class RunningPods:
             return Loss(access.NO_PYTHON, "the image has no /bin/sh to start Python with")
         if _REFUSED.search(detail):
             return Loss(pods.EXEC_REFUSED, detail)
+        return self._why_not_running(host) or Loss(pods.EXEC_FAILED, detail)
+
+    def _why_not_running(self, host: Host) -> Loss | None:
         with suppress(InputError):
             found = self._kubectl.get("pods", Pod, f"--field-selector=metadata.name={self._pod_name(host)}")
-            if not found:
-                return Loss(pods.POD_ENDED, "it has been deleted")
+            if not found or found[0].metadata.deletion_timestamp:
+                return Loss(pods.POD_ENDED, "the pod was deleted or evicted")
             if loss := why_not_running(found[0], container_of(found[0], self._container)):
                 return self._with_warning(host, loss)
-        return Loss(pods.EXEC_FAILED, detail)
+        return None
+
+    async def why_gone(self, host: Host) -> str:
+        """Return what became of a pod whose agent has just ended, or nothing if it still runs or nobody says."""
+        await asyncio.sleep(_STATUS_SECONDS)
+        with suppress(asyncio.TimeoutError):
+            if loss := await asyncio.wait_for(in_thread(partial(self._why_not_running, host)), _ASKING_SECONDS):
+                return loss.detail
+        return ""
 
     async def explain(self, host: Host, detail: str) -> Loss:
         """Return why `kubectl exec` started no shell, given what it printed."""
         detail = detail.replace("the launcher", "kubectl", 1)
         loss = await in_thread(partial(self._explained, host, detail))
         return replace(loss, login=" ".join(map(quote, [*self._kubectl.words[1:], self._pod_name(host)])))
+
+
+class PodPipe:
+    """The pipe to an agent in a pod. When the pod ends kubectl gives only an exit status, so this asks why."""
+
+    def __init__(self, pipe: Pipe, running: RunningPods, host: Host) -> None:
+        self.reader, self.peer_address = pipe.reader, pipe.peer_address
+        self._pipe, self._running, self._host = pipe, running, host
+
+    def write(self, data: bytes) -> None:
+        self._pipe.write(data)
+
+    async def why_ended(self) -> Loss:
+        loss, why = await asyncio.gather(self._pipe.why_ended(), self._running.why_gone(self._host))
+        return replace(loss, detail=why or loss.detail.replace("the launcher", "kubectl", 1))
+
+    async def close(self, gently: bool) -> None:
+        await self._pipe.close(gently)
