@@ -1,6 +1,7 @@
 """`--pods` and `--kube-nodes` with no cluster. A script that prints a given list stands in for kubectl."""
 
 import json
+import re
 import subprocess
 
 import msgspec
@@ -8,6 +9,7 @@ import pytest
 
 from preflight.causes import pods as causes
 from preflight.errors import InputError
+from preflight.hosts import fold
 from preflight.options import Options
 from preflight.transport.kube import find_hosts
 from preflight.transport.kube.manifest import pod_manifest, read_template
@@ -43,6 +45,10 @@ def test_pods_come_in_the_order_of_their_index(hosts_of):
         "j-worker-9",
         "j-worker-10",
     ]
+
+
+def test_pods_are_named_in_the_order_of_their_index():
+    assert fold(["j-10-aaaaa", "j-2-b7k2p", "j-0-zzzzz"]) == "j-0-zzzzz,j-2-b7k2p,j-10-aaaaa"
 
 
 def test_an_ended_pod_is_left_out_only_if_another_has_its_place(hosts_of):
@@ -100,6 +106,10 @@ def test_a_template_adds_devices_and_cannot_make_the_pod_evict_or_stay(tmp_path)
     assert spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == 8
     assert ("priorityClassName" in spec, spec["restartPolicy"], spec["activeDeadlineSeconds"]) == (False, "Never", 3600)
     assert "activeDeadlineSeconds" not in manifest(for_job=True)["spec"]
+
+
+def test_the_kubelet_leaves_the_pods_command_as_it_is():
+    assert not re.search(r"\$\$|\$\(\w+\)", manifest()["spec"]["containers"][0]["command"][-1])
 
 
 def test_the_pods_command_ends_when_nobody_comes():

@@ -255,7 +255,7 @@ NODE_DIED = Cause(
     Fix("See whether {it|they} rebooted or ran out of memory. If {it is|they are} only slow, raise --agent-timeout."),
     {
         "host": Fix("", on_node="uptime; sudo dmesg | tail"),
-        "pod": Fix("`kubectl describe pod` shows why the pod ended."),
+        "pod": Fix("`kubectl get nodes` shows a machine that is down, and `kubectl get events` what became of a pod."),
     },
     job_error=_OTHERS_WAIT,
     drains=True,

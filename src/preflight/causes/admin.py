@@ -2,10 +2,7 @@
 
 from preflight.causes.cause import Fix, Place
 
-_IN_A_POD = Fix(
-    "This is for the cluster's admin. Until it is done, keep the pod off the machine with a nodeAffinity on "
-    "kubernetes.io/hostname."
-)
+_IN_A_POD = Fix("This is for the cluster's admin. Until it is done, keep the pod off the machine with a nodeAffinity.")
 
 
 def as_root(text: str, command: str = "") -> dict[Place, Fix]:

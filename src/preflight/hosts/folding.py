@@ -80,7 +80,12 @@ def _blocks(names: frozenset[str]) -> tuple[_Block, ...]:
         # Brackets next to a colon would read as an IPv6 address or a port.
         pieces = [name] if ":" in name else _NUMBER.split(name)
         families[tuple(pieces[::2])].append(tuple(pieces[1::2]))
-    return tuple(block for texts in sorted(families) for block in _fold_family(texts, families[texts]))
+
+    def place(texts: tuple[str, ...]) -> tuple[object, ...]:
+        """The first number counts before the text after it, which in a pod's name, such as train-0-x7k2p, is random."""
+        return texts[0], min([(len(number), number) for number in own[:1]] for own in families[texts]), texts
+
+    return tuple(block for texts in sorted(families, key=place) for block in _fold_family(texts, families[texts]))
 
 
 def _fold_family(texts: tuple[str, ...], numbers: list[tuple[str, ...]]) -> list[_Block]:

@@ -34,13 +34,15 @@ def _is_gate_in_pods(report: Report) -> bool:
 def _without(nodes: Sequence[str], report: Report) -> str:
     if _is_gate_in_pods(report):
         machines = [node.machine or f"MACHINE_OF_{node.name}" for node in report.nodes if node.name in nodes]
-        values = ", ".join(dict.fromkeys(machines))
+        # The label kubernetes.io/hostname need not be the node's name. A rule on the name takes only one value.
+        rules = (
+            f"          {{key: metadata.name, operator: NotIn, values: [{name}]}}" for name in dict.fromkeys(machines)
+        )
         return (
             "  affinity:  # in the pod's spec\n"
             "    nodeAffinity:\n"
             "      requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [\n"
-            "        {matchExpressions: [{key: kubernetes.io/hostname, operator: NotIn,\n"
-            f"          values: [{values}]}}]}}]}}"
+            "        {matchFields: [\n" + ",\n".join(rules) + "]}]}"
         )
     if report.command == "gate":  # the scheduler chooses its nodes
         return f"  sbatch {quote(f'--exclude={fold(nodes)}')} JOB_SCRIPT  # or the like in your scheduler"
@@ -48,9 +50,11 @@ def _without(nodes: Sequence[str], report: Report) -> str:
     return _again("--exclude", f"{names}," if os.path.exists(names) else names)  # or it would be read as a file
 
 
-def _ways_on(reason: str, ways: dict[str, str]) -> str:
+def _ways_on(reason: str, ways: dict[str, str], report: Report) -> str:
     """Return a reason and the commands that get past it. Like any reason, it lacks its last full stop."""
     lines = [f"{reason}.", *(f"{purpose}:\n{command}" for purpose, command in ways.items())]
+    if _is_gate_in_pods(report):
+        return "\n".join([*lines, "Or apply the fixes in the report. Either way, create the job again"])
     return "\n".join([*lines, "Or apply the fixes above, and run the same command again"])
 
 
@@ -66,7 +70,7 @@ def _remaining_failures(report: Report) -> str:
     if not recommended or unfixed_failures(report):
         return f"{reason}.\n{_fix_and_repeat(report)}"
     left_out = [*recommended.exclude, *recommended.exclude_to_keep_speed]
-    return _ways_on(reason, {f"To go on without {brief(left_out)}": _without(left_out, report)})
+    return _ways_on(reason, {f"To go on without {brief(left_out)}": _without(left_out, report)}, report)
 
 
 def _left_out(report: Report) -> dict[str, list[Finding]]:
@@ -99,7 +103,7 @@ def settings_obstacle(report: Report, strict: bool, allow_slower: bool, need: in
         nodes = [] if need else recommended.exclude_to_keep_speed  # or they would have been left out
         ways = {f"To keep the speed, leave out {brief(nodes)}": _without(nodes, report)} if nodes else {}
         ways["To accept the lower speed"] = _again("--allow-slower")
-        return _ways_on("the settings that work cost speed", ways)
+        return _ways_on("the settings that work cost speed", ways, report)
     unused = {*left_out, *recommended.spares}
     if strict and any(f.severity == "warn" and not (f.nodes and unused.issuperset(f.nodes)) for f in report.findings):
         return "there are warnings, and --strict is given"

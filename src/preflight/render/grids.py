@@ -72,8 +72,12 @@ def _table(rows: list[list[_Cell]], gap: int) -> list[Text]:
 
 
 def heading_of(column: str, report: Report) -> str:
-    """Under `gate` there is no SSH, and the first column says whether a node joined."""
-    return "joined" if (column, report.command) == ("ssh", "gate") else column
+    """Where there is no SSH, the first column says whether a node joined `gate`, or `kubectl exec` got into a pod."""
+    if column != "ssh":
+        return column
+    if report.command == "gate":
+        return "joined"
+    return "exec" if report.nodes and all(node.in_pod for node in report.nodes) else column
 
 
 def _label(text: str, nodes: Iterable[Node]) -> _Cell:

@@ -12,9 +12,9 @@ _FIREWALL_AT: dict[Place, Fix] = {
     "host": _SECURITY_GROUP,
     "docker": Fix(f"If the container may not change the firewall, do it on its host. {_SECURITY_GROUP.text}"),
     "pod": Fix(
-        "If `kubectl get networkpolicy` lists none for these pods, or they use hostNetwork, the cluster's admin must "
-        "look at the machine's firewall and network plugin. If a policy limits egress, list the job's pods there. "
-        "If a NetworkPolicy isolates the pods, add this one, with their label in place of job-name: JOB:\n"
+        "A NetworkPolicy that limits egress must allow the job's pods too. Policies seldom apply to hostNetwork. "
+        "If `kubectl get networkpolicy` lists none, have an admin look at the machine's firewall and network plugin; "
+        "otherwise add this, with your pods' label:\n"
         "  apiVersion: networking.k8s.io/v1\n"
         "  kind: NetworkPolicy\n"
         "  metadata: {name: between-ranks}\n"
