@@ -21,6 +21,11 @@ def kube_cluster():
     return Pods.on_new_cluster()
 
 
+@pytest.fixture(scope="session")
+def example_images(kube_cluster):
+    kube_cluster.build_examples()
+
+
 @pytest.fixture
 def kube(kube_cluster):
     yield kube_cluster

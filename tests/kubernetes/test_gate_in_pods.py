@@ -5,19 +5,18 @@ import re
 import yaml
 
 from support import ROOT
-from support.kube_jobs import SHM, gate, until
+from support.kube_jobs import gate, until
 
 QUICK = "--backend=none"
 STARTS = ["echo", "started"]
 
 
 def pasted(log, key):
-    """Return the value of the line of a manifest that a fix gives for this key."""
-    return yaml.safe_load(re.search(rf"^ +{key}: (.*)", log, re.MULTILINE)[1])
+    """Return all that the fixes add to the manifest's list with this key."""
+    return [item for line in re.findall(rf"^ +{key}: (.*)", log, re.MULTILINE) for item in yaml.safe_load(line)]
 
 
-def test_the_example_job_trains(kube):
-    kube.build_example("registry.example.com/train:1.0", "--target=sweep")  # which builds on the default
+def test_the_example_job_trains(kube, example_images):
     kube.kubectl("create", "secret", "generic", "preflight", "--from-literal=token=0123456789abcdef")
     kube.kubectl("apply", "-f", str(ROOT / "examples/indexed-job.yaml"))
     assert kube.ended() == ["Succeeded"] * 3
@@ -31,26 +30,30 @@ def test_a_blocked_pod_is_named_with_its_machine_though_no_variable_names_either
     assert kube.ended() == ["Failed"] * 3
     assert all(f"link.blocked on {names[1]} (node2)" in text and names[0] in text for text in kube.messages())
     log = kube.logs(names[0])
-    assert not re.search("sudo|sbatch|iptables", log)
+    assert not re.search("sudo|sbatch|iptables|same command", log)
+    assert "have an admin look at" in " ".join(log.rpartition("FAIL link.blocked")[2].split())
     policy = re.search(r"^ +apiVersion: networking(?s:.*?)- from:.*", log, re.MULTILINE)[0]
     kube.apply(yaml.safe_load(policy.replace("JOB", "train")))
     affinity = yaml.safe_load(re.search(r"^ +affinity:(?s:.*?)values:.*", log, re.MULTILINE)[0])
     kube.kubectl("delete", "job", "train", "--cascade=foreground")
     kube.job(gate(QUICK), pod=affinity | {"schedulerName": "default-scheduler"}, placed=0)
     assert kube.trains()
+    assert "node2" not in [pod["spec"]["nodeName"] for pod in kube.pods()]
 
 
 def test_the_volumes_that_the_fixes_give_let_the_job_train(kube):
     kube.service()
     read_only = {"securityContext": {"readOnlyRootFilesystem": True}}
-    names = kube.job(gate(QUICK), read_only)
+    names = kube.job(gate(QUICK), read_only | {"volumeMounts": []})
     assert kube.ended() == ["Failed"] * 3
     assert all("storage.unwritable" in text for text in kube.messages())
     log = kube.logs(names[0])
     kube.kubectl("delete", "job", "train", "--cascade=foreground")
-    mounts, volumes = [SHM[1], *pasted(log, "volumeMounts")], [SHM[0], *pasted(log, "volumes")]
-    kube.job(gate(QUICK), read_only | {"volumeMounts": mounts}, {"volumes": volumes})
+    assert "shm.small" in log
+    mounts, volumes = pasted(log, "volumeMounts"), pasted(log, "volumes")
+    names = kube.job(gate(QUICK), read_only | {"volumeMounts": mounts}, {"volumes": volumes})
     assert kube.trains()
+    assert "shm.small" not in kube.logs(names[0])
 
 
 def test_a_master_without_a_name_gets_one_from_the_fix(kube):

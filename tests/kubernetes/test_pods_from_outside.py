@@ -9,11 +9,10 @@ import pytest
 import yaml
 
 from support import ROOT, kube_lab
-from support.kube_jobs import BIN, NO_PYTHON, TORCHRUN, TRAIN, alarms, until
+from support.kube_jobs import NO_PYTHON, TORCHRUN, TRAIN, alarms, until
 
 PODS = ("--pods", "job-name=train")
 SWEEP = ("sweep", "--kube-nodes=all", "--backend=none", "--transfer-seconds=0.3")
-SWEEP_IMAGE = "registry.example.com/sweep:1.0"
 
 
 def evidence(report):
@@ -38,6 +37,7 @@ def test_running_pods_are_checked_and_then_run_a_job(kube):
     assert (report["verdict"], report["recommendation"]["verified_by"]) == ("pass", "gloo")
     status, text = kube.preflight("run", *PODS, "--exclude=node2", "--backend=none", "--", *TORCHRUN[:-1], "/train.py")
     assert (status, text.count("the job trained")) == (0, 2)
+    assert "node exec host" in text
 
 
 def test_inspect_finds_the_rank_that_stands_still(kube):
@@ -79,21 +79,43 @@ def test_one_of_several_containers_must_be_named_and_must_have_python(kube):
     assert kube.preflight("run", *PODS, "--container=main", "--backend=none")[0] == 0
 
 
-def test_a_sweep_names_the_machine_to_cordon_and_leaves_nothing(kube):
+def test_a_sweep_names_the_machine_to_cordon_and_then_confirms_its_repair(kube):
     kube.block_pods_of_node2()
     drain = kube_lab.ROOT / "drain.txt"
     status, text = kube.preflight(*SWEEP, f"--image={TRAIN}", f"--bad-hosts={drain}")
     assert status == 1 and "kubectl cordon node2" in text and "sudo" not in text and "scontrol" not in text
     assert drain.read_text().split()[:3] == ["node2", "#", "link.blocked:"]
     assert kube.pods() == []
+    kube.kubectl("cordon", "node2")
+    kube.repair()
+    status, text = kube.preflight(*SWEEP, f"--image={TRAIN}", f"--only={drain}", "--use-busy-gpus")
+    kube.kubectl("uncordon", "node2")
+    assert status == 0 and "kubectl uncordon node2" in text and "scontrol" not in text
+    assert kube.pods() == []
+
+
+def test_a_pod_that_is_deleted_during_a_sweep_drains_nobody(kube):
+    path = kube_lab.ROOT / "deleted.json"
+    flags = "--use-busy-gpus", "--transfer-seconds=3", f"--output={path}"
+    process = kube.start_preflight(*SWEEP, f"--image={TRAIN}", *flags)
+    pod = until(lambda: [pod for pod in kube.pods() if pod["spec"]["nodeName"] == "node2"])[0]["metadata"]["name"]
+    kube.wait(f"pod/{pod}", "condition=Ready")
+    # An agent that listens has begun its checks.
+    until(lambda: kube.kubectl("exec", pod, "--", "ss", "--no-header", "--listening", "--tcp"))
+    kube.kubectl("delete", "pod", pod)
+    print(*process.communicate())
+    report = json.loads(path.read_text())
+    failures = [(f["code"], f["nodes"]) for f in report["findings"] if f["severity"] == "fail"]
+    assert failures == [("agent.lost", ["node2"])] and "the pod was deleted" in evidence(report)
+    assert not any(finding["drain"] for finding in report["findings"])
 
 
 def test_a_pod_that_cannot_start_drains_nobody_and_evicts_nobody(kube):
     report = kube.report(*SWEEP, "--image=lab.invalid/absent:1")
     assert alarms(report) == [("node.missing", *kube.nodes)] and "ImagePull" in evidence(report)
     kube.job(["sleep", "inf"], {"resources": {"limits": {"nvidia.com/gpu": 8}}}, placed=1)
-    kube.kubectl("create", "quota", "few", "--hard=pods=5")
-    until(lambda: '"pods":"3"' in kube.kubectl("get", "quota", "few", "-o", "jsonpath={.status.used}"))
+    kube.kubectl("create", "quota", "few", "--hard=count/pods=5")  # `pods` would not count one that the kubelet refuses
+    until(lambda: '"count/pods":"3"' in kube.kubectl("get", "quota", "few", "-o", "jsonpath={.status.used}"))
     report = kube.report(*SWEEP, f"--image={TRAIN}", f"--pod-template={ROOT / 'examples/gpu-pod.yaml'}")
     assert ("node.missing", "node1", "node3") in alarms(report)
     assert "OutOfnvidia.com/gpu" in evidence(report) and "exceeded quota" in evidence(report)
@@ -111,6 +133,32 @@ def test_a_sweep_that_is_stopped_leaves_nothing(kube, ending):
     assert until(lambda: not kube.pods(), 0 if ending == signal.SIGINT else 30)
 
 
+def test_a_job_in_preflights_own_pods_has_time_to_save_when_preflight_is_killed(kube):
+    (folder := kube_lab.ROOT / "saved").mkdir()
+    folder.chmod(0o777)
+    container = {"volumeMounts": [{"name": "saved", "mountPath": "/saved"}]}
+    spec = {"containers": [container], "volumes": [{"name": "saved", "hostPath": {"path": str(folder)}}]}
+    (template := kube_lab.ROOT / "template.json").write_text(json.dumps({"spec": spec}))
+    job = """
+import os, pathlib, signal, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+(state := pathlib.Path("/saved", os.environ["NODE_NAME"])).write_text("started")
+signal.sigwait([signal.SIGTERM])
+time.sleep(4)
+state.write_text("saved")
+"""
+    flags = f"--image={TRAIN}", f"--pod-template={template}", "--backend=none", "--stop-timeout=10"
+    process = kube.start_preflight("run", "--kube-nodes=all", *flags, "--", "python", "-c", job)
+    until(lambda: len(list(folder.iterdir())) == 3)
+    names = {pod["metadata"]["name"] for pod in kube.pods()}
+    process.kill()
+    print(*process.communicate())
+    until(lambda: not kube.pods(), 60)
+    assert [path.read_text() for path in folder.iterdir()] == ["saved"] * 3
+    started = kube.kubectl("get", "events", "--sort-by=.metadata.creationTimestamp", "-o", "name").split()[-1]
+    assert started.removeprefix("event/").partition(".")[0] in names  # and no pod came after them
+
+
 def test_the_pods_of_a_sweep_that_lost_its_machine_end_and_the_next_sweep_removes_them(kube):
     process = kube.start_preflight(*SWEEP, f"--image={TRAIN}", "--transfer-seconds=5")
     until(lambda: [pod["status"]["phase"] for pod in kube.pods()] == ["Running"] * 3)
@@ -123,8 +171,7 @@ def test_the_pods_of_a_sweep_that_lost_its_machine_end_and_the_next_sweep_remove
     assert kube.pods() == []
 
 
-def test_the_nightly_cronjob_sweeps_with_the_shipped_rights(kube):
-    kube.image(SWEEP_IMAGE, {}, f"{BIN}:{kube_lab.ENV['PATH']}")
+def test_the_nightly_cronjob_sweeps_with_the_shipped_rights(kube, example_images):
     (folder := kube_lab.ROOT / "reports").mkdir()
     folder.chmod(0o777)
     volume = {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(folder)}}
@@ -139,3 +186,14 @@ def test_the_nightly_cronjob_sweeps_with_the_shipped_rights(kube):
     assert [node["checks"]["in"]["status"] for node in report["nodes"]] == ["pass"] * 3
     assert report["verdict"] != "fail" and "may be left" not in log
     assert len(kube.pods()) == 1
+
+
+def test_a_node_that_is_not_ready_is_drained_though_it_died_only_just_before(kube):
+    with kube.frozen_kubelet("node3"):
+        for _ in ("it still counts as Ready", "it no longer does"):
+            report = kube.report(*SWEEP, f"--image={TRAIN}", "--start-timeout=30")
+            (finding,) = (finding for finding in report["findings"] if finding["severity"] == "fail")
+            assert (finding["code"], finding["drain"]) == ("node.missing", ["node3"])
+            assert "NotReady" in finding["summary"] and "Kubelet stopped posting" in evidence(report)
+        assert len(kube.pods()) == 1  # of the first sweep: only its kubelet can confirm that it has gone
+    until(lambda: not kube.pods())

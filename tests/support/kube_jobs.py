@@ -51,8 +51,8 @@ class Pods(kube_lab.Cluster):
             made.kubectl("patch", "node", node, "--subresource=status", "--type=merge", "-p", json.dumps(offer))
         return made
 
-    def build_example(self, reference, *options):
-        """Build examples/Dockerfile, on local stand-ins for the two images that it would pull."""
+    def build_examples(self):
+        """Build both images of examples/Dockerfile, on local stand-ins for the two images that it would pull."""
         work = kube_lab.ROOT / "buildah"
         buildah = f"TMPDIR={kube_lab.ROOT} buildah --root={work}/root --runroot={work}/run --storage-driver=vfs"
         offline = f"[global]\nno-index = true\nfind-links = {(ROOT / '.cache/wheels').resolve()}\n".encode()
@@ -62,22 +62,27 @@ class Pods(kube_lab.Cluster):
         self.image("lab.invalid/base:1", base, f"/job:{kube_lab.PATH}")
         kube_lab.sh(f"{buildah} tag $({buildah} pull -q oci-archive:{kube_lab.ROOT}/image.tar) localhost/base")
         kubectl = f'#!/bin/sh\nexec {kube_lab.TOOLS}/bin/kubectl "$@"\n'.encode()
-        self.image("lab.invalid/kubectl:1", {"usr/local/bin/kubectl": kubectl})
+        self.image("lab.invalid/kubectl:1", {"usr/bin/kubectl": kubectl})
         kube_lab.sh(f"{buildah} tag $({buildah} pull -q oci-archive:{kube_lab.ROOT}/image.tar) localhost/kubectl")
         mounts = " ".join(f"-v {path}:{path}:ro" for path in [*self.shared, (ROOT / ".cache/wheels").resolve()])
-        kube_lab.sh(f"""
-            {buildah} build --isolation=chroot --pull-never {mounts} {" ".join(options)} -t {reference} \
-                --build-arg=BASE=localhost/base --build-arg=KUBECTL=localhost/kubectl \\
-                -f {ROOT}/examples/Dockerfile {ROOT}
-            {buildah} push {reference} docker-archive:{work}/built.tar:{reference}
-        """)
-        self.load(work / "built.tar")
+        for name, target in (("train", ""), ("sweep", "--target=sweep")):
+            reference = f"registry.example.com/{name}:1.0"
+            kube_lab.sh(f"""
+                {buildah} build --layers --isolation=chroot --pull-never {mounts} {target} -t {reference} \
+                    --build-arg=BASE=localhost/base --build-arg=KUBECTL=localhost/kubectl \
+                    -f {ROOT}/examples/Dockerfile {ROOT}
+                {buildah} push {reference} docker-archive:{work}/{name}.tar:{reference}
+            """)
+            self.load(work / f"{name}.tar")
         kube_lab.sh(f"rm -r {work}")
 
     def clear(self):
         self.kubectl("delete", "cronjobs,jobs,networkpolicies,resourcequotas", "--all", "-A", "--cascade=orphan")
         self.kubectl("delete", "pods", "--all", "-A", "--grace-period=1")
         self.kubectl("delete", "service", "train", "--ignore-not-found")
+        self.repair()
+
+    def repair(self):
         for node in self.nodes:
             self.sh(node, "nft delete table inet lab 2>/dev/null || true; rm -f /var/lib/net.d/second.conflist")
 

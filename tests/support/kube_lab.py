@@ -20,7 +20,8 @@ import subprocess
 import sys
 import tarfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ KUBELET = {
     "protectKernelDefaults": True,  # fail on a sysctl that has no stand-in, and never write it
     "oomScoreAdj": 0, "maxOpenFiles": 4096,  # ask for nothing that needs CAP_SYS_RESOURCE
     "failSwapOn": False, "localStorageCapacityIsolation": False, "evictionHard": {"memory.available": "1Mi"},
+    "nodeLeaseDurationSeconds": 12,  # renewed every 3 s, so that a silent node can be called NotReady sooner
     "imageGCHighThresholdPercent": 100,  # a collected image could not be pulled again
 }  # fmt: skip
 CONTAINERD = f"""\
@@ -180,6 +182,7 @@ class Cluster:
         alone = f"{config} --leader-elect=false --secure-port=0"
         self._spawn("scheduler", f"exec kube-scheduler {alone}")
         self._spawn("controllers", f"""cd {ROOT}; exec kube-controller-manager {alone} --root-ca-file=cert \
+            --node-monitor-grace-period=20s --node-monitor-period=2s \
             --service-account-private-key-file=key --flex-volume-plugin-dir=flex  # or it creates one in /usr
         """)  # fmt: skip
         self._spawn("coredns", f"exec coredns -conf {ROOT}/Corefile")
@@ -236,6 +239,16 @@ class Cluster:
     def load(self, archive: Path) -> None:
         for node in self.nodes:
             self.sh(node, f"ctr -n k8s.io images import {archive}")
+
+    @contextmanager
+    def frozen_kubelet(self, node: str) -> Iterator[None]:
+        """To the control plane, the node is then as good as dead."""
+        os.kill(pid := self._pids[f"kubelet{self.nodes.index(node) + 1}"], signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+            _until(f"test -z \"$(kubectl get node {node} -o 'jsonpath={{.spec.taints}}')\"")
 
     def second_network(self) -> None:
         """Give each pod that starts from now on an eth1 in 10.1.0.0/16, on a macvlan, as Multus would."""
