@@ -121,15 +121,24 @@ def test_srun_starts_once_and_has_the_whole_allocation(lab, export):
     assert (done.status, ran(done)) == (0, ["n1 eth0 21"] * 2 + ["n2 ens5 21"] * 2), done.stderr
 
 
-@pytest.mark.frameworks
-def test_a_torchrun_behind_mpirun_gets_the_rank_of_its_node(lab):
-    source = """
+GLOO_JOB = """
 import torch.distributed as d
 d.init_process_group("gloo")
 d.barrier()
 finish(d.get_rank(), d.get_world_size())
 """
-    (lab.cluster(2).start().folder / "job.py").write_text(FINISH + source)
+
+
+@pytest.mark.frameworks
+def test_a_static_torchrun_starts_on_fewer_nodes_than_its_most(lab):
+    (lab.cluster(2).start().folder / "job.py").write_text(FINISH + GLOO_JOB)
+    command = ["--", sys.executable, "-m", "torch.distributed.run", "--nnodes=1:3", "job.py"]
+    assert ran(launch(lab, *command)) == ran(*Gates(lab, *command).start_all().finish().values()) == ["0 2", "1 2"]
+
+
+@pytest.mark.frameworks
+def test_a_torchrun_behind_mpirun_gets_the_rank_of_its_node(lab):
+    (lab.cluster(2).start().folder / "job.py").write_text(FINISH + GLOO_JOB)
     done = launch(lab, "--python", sys.executable, "--", *OPEN_MPI, "torchrun", "job.py")
     assert (done.status, ran(done)) == (0, ["0 2", "1 2"]), done.stderr
 

@@ -5,7 +5,7 @@ import pytest
 from preflight.errors import InputError
 from preflight.launch.command import Command
 from preflight.launch.log_files import LogFiles
-from preflight.launch.subset import renumbered, with_master, with_need, with_node_rank
+from preflight.launch.subset import renumbered, with_master, with_need, with_node_count, with_node_rank
 from preflight.launch.torchrun import Torchrun
 from preflight.options import Options
 
@@ -42,6 +42,12 @@ def test_the_launcher_implies_the_need(text, need, expected):
 def test_counts_that_cannot_be_met_are_refused(text, need, words):
     with pytest.raises(InputError, match=words):
         needed(text, need)
+
+
+@pytest.mark.parametrize(("more", "count", "told"), [("", 3, "3"), ("", 4, "2:4"), ("--rdzv-backend c10d", 3, "2:4")])
+def test_a_static_rendezvous_is_not_left_waiting_for_the_most_nodes(more, count, told):
+    words = f"torchrun --nnodes 2:4 {more} a.py".split()
+    assert with_node_count(Command.read(words), Torchrun.read(words, {}), Options(), count).words[2] == told
 
 
 def test_only_the_launchers_own_options_get_the_new_place():

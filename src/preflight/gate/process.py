@@ -167,10 +167,15 @@ def exec_command(
         command = subset.with_node_rank(command, new.rank)
         command = subset.with_master(command, settings.env) if new.has_new_master else command
         process = msgspec.structs.replace(process, rank=new.rank, count=new.count)
+    command = subset.with_node_count(command, torchrun, setup.options, process.count)
     if "MASTER_ADDR" in settings.env:
         for name, value in torchrun.variables(setup.options, env, process.rank, process.count).items():
             # If COMMAND is not torchrun, update only the PET_* variables that are already set.
-            is_elastic = name == "PET_NNODES" and ":" in env.get(name, "")
+            is_elastic = (
+                name == "PET_NNODES"
+                and ":" in env.get(name, "")
+                and not (torchrun.in_command and torchrun.is_static(setup.options))
+            )
             if (torchrun.in_command or name in env) and not is_elastic:
                 env[name] = value
     place = NodePlace(

@@ -29,7 +29,7 @@ from preflight.launch.screen import Screen
 from preflight.launch.silence import inspect_when_silent
 from preflight.launch.slurm_step import step_variables
 from preflight.launch.spread import refuse_misfits, started_once
-from preflight.launch.subset import with_master, with_need
+from preflight.launch.subset import with_master, with_need, with_node_count
 from preflight.launch.torchrun import Torchrun, interpreter_of
 from preflight.model import calls
 from preflight.model.accelerate import AccelerateFile
@@ -163,6 +163,7 @@ class Launch:
         nodes = assessment.job_nodes
         of_slurm = step_variables([readiness[node] for node in nodes], len(nodes) < len(self._hosts.hosts))
         command, options, infos = self._command, self._options, assessment.view.observations.nodes
+        command = with_node_count(command, self._torchrun, options, len(nodes))
         if assessment.has_new_master:
             command = with_master(command, report.recommendation.env)
         targets = {host.name: host.target for host in self._hosts.hosts}

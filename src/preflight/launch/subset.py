@@ -63,6 +63,13 @@ def with_node_rank(command: Command, rank: int) -> Command:
     return Command.read(_with_options(command, dict.fromkeys(("node-rank", "machine-rank"), rank)))
 
 
+def with_node_count(command: Command, torchrun: Torchrun, options: Options, count: int) -> Command:
+    """Given --nnodes MIN:MAX, the static rendezvous waits for MAX nodes. Tell it how many there are."""
+    if not torchrun.nnodes or torchrun.nnodes[-1] == count or command.spreader or not torchrun.is_static(options):
+        return command
+    return Command.read(_with_options(command, {"nnodes": count}))
+
+
 def with_master(command: Command, settings: Mapping[str, str]) -> Command:
     """Put the new master in the place of one that is left out. A launcher prefers its options to any variable."""
     address, port = settings["MASTER_ADDR"], settings["MASTER_PORT"]

@@ -198,6 +198,9 @@ class Torchrun:
             nproc_per_node=self.nproc_per_node,
         )
 
+    def is_static(self, options: Options) -> bool:
+        return self.backend in (None, "static") and options.rendezvous == "static"
+
     def refuse_one_rank(self) -> None:
         """Refuse a command that several nodes would run with the same rank."""
         if self.node_rank is not None and self.backend in (None, "static"):
