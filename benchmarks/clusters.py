@@ -62,7 +62,7 @@ def mesh() -> None:
 
         healthy, baseline = medians(lambda: check(lab, []), pdsh)
         ratio = healthy / baseline
-        show("64 nodes", f"{healthy:.2f} s; pdsh {baseline:.2f} s; ratio {ratio:.2f}", "at most 1.15", ratio <= 1.15)
+        show("64 nodes", f"{healthy:.2f} s; pdsh {baseline:.2f} s; ratio {ratio:.2f}", "at most 1.10", ratio <= 1.10)
         lab.firewall("n20", DROP)
         lab.sh("nft 'table inet down { chain input { type filter hook input priority 0; policy drop; }; }'", "n40")
         extra = medians(broken)[0] - healthy
@@ -82,7 +82,7 @@ def collective() -> None:
 
         ours, baseline = medians(lambda: check(lab, [], backend="gloo"), torchrun)
         figures = f"{ours:.2f} s; torchrun {baseline:.2f} s; ratio {ours / baseline:.2f}"
-        show("4 nodes with Gloo", figures, "at most 0.45", ours / baseline <= 0.45)
+        show("4 nodes with Gloo", figures, "at most 0.40", ours / baseline <= 0.40)
         for node in lab.nodes:
             lab.firewall(node, DROP)
         (seconds,) = medians(lambda: check(lab, [("link.blocked", "n1 n2 n3 n4")]))

@@ -33,7 +33,7 @@ def before_torchrun() -> None:
         ours, baseline = medians(lambda: _finish(_start(lab, gate)), lambda: _finish(_start(lab, torchrun)))
         expect(json.loads((lab.folder / "report.json").read_text())["recommendation"]["verified_by"], "gloo")
         figures = f"{ours:.2f} s; torchrun alone {baseline:.2f} s; ratio {ours / baseline:.2f}"
-        show("gate -- torchrun, 4 nodes with Gloo", figures, "at most 1.5", ours / baseline <= 1.5)
+        show("gate -- torchrun, 4 nodes with Gloo", figures, "at most 1.4", ours / baseline <= 1.4)
 
 
 def many_nodes(size: int = 200) -> None:

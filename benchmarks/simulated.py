@@ -52,6 +52,6 @@ def simulated() -> None:
     small = _in_a_fresh_process(SMALL)
     show(f"{SMALL:,} simulated nodes", figures.format(small))
     large = _in_a_fresh_process(LARGE)
-    show(f"{LARGE:,} simulated nodes", figures.format(large), "under 3 GB", large.megabytes < 3000)
+    show(f"{LARGE:,} simulated nodes", figures.format(large), "under 2 GB", large.megabytes < 2000)
     growth = large.seconds / small.seconds
-    show(f"{LARGE:,} against {SMALL:,}", f"{growth:.1f} times the CPU", "at most 13", growth <= 13)
+    show(f"{LARGE:,} against {SMALL:,}", f"{growth:.1f} times the CPU", "at most 12", growth <= 12)
