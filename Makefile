@@ -7,8 +7,8 @@ REAL_NCCL := $(addprefix .cache/real-nccl-,2.21.5 2.28.9 2.32.7)
 LAB_PACKAGES := iproute2 nftables openssh-client openssh-server procps
 GUEST_PACKAGES := busybox-static ibverbs-providers kmod qemu-system-x86
 # prometheus is there for its promtool.
-TEST_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) chromium fish g++ gcc libc6-dev libibverbs-dev mpich munge openmpi-bin \
-	prometheus python3 slurm-client slurmctld slurmd tcsh zsh
+TEST_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) chromium fish g++ gcc iptables libc6-dev libibverbs-dev mpich munge \
+	openmpi-bin prometheus python3 slurm-client slurmctld slurmd tcsh zsh
 BENCH_PACKAGES := $(LAB_PACKAGES) $(GUEST_PACKAGES) gcc iperf3 libc6-dev pdsh perftest python3
 
 KUBE_PACKAGES := buildah busybox-static conntrack containerd containernetworking-plugins iproute2 iptables nftables \

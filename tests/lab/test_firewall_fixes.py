@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from support.needs import unavailable
 from support.torch_jobs import commands_of, paste_fix
 
 QUICK = ["--probe-timeout", "0.7"]
@@ -30,7 +31,7 @@ table ip late { chain last { type filter hook input priority 9; policy drop;
 )
 def test_one_tool_is_named_and_its_commands_open_the_node(lab, tool, rules):
     if not shutil.which(tool):
-        pytest.skip(f"{tool} is not installed")
+        unavailable(f"{tool} is not installed")
     lab.cluster(3).start().sh(rules, "n2")
     outcome = lab.preflight(*QUICK)
     assert outcome.alarms == [("link.blocked", "n2")]
