@@ -42,6 +42,7 @@ SIGNATURES = (
         "no code for this GPU",
         r"no kernel image is available",
         r"is not compatible with the current PyTorch installation",
+        r"device kernel image is invalid",
         r"invalid device function",
         r"named symbol not found",
         r"hipErrorNoBinaryForGpu",
