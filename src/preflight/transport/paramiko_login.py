@@ -164,6 +164,8 @@ class Login:
         security.key_types = sorted(
             security.key_types, key=lambda name: ("ssh-rsa" if "rsa" in name else name) not in listed
         )
+        # GCM needs no separate MAC, which would cost more than the cipher does when a job prints much.
+        security.ciphers = sorted(security.ciphers, key=lambda name: "gcm" not in name)
         try:
             transport.start_client(timeout=patience)
         except paramiko.ssh_exception.IncompatiblePeer as error:
