@@ -13,6 +13,7 @@ from preflight.hosts import Host, HostList
 from preflight.launch.start import announcement, obstacle
 from preflight.model.launch import JobOutcome, NodeFailure
 from preflight.options import Options
+from preflight.render.terminal import render_text
 from preflight.report.build import build_report
 from preflight.report.outcome import good_nodes, nodes_to_drain
 from support.planters import PLANTERS, plant, random_cluster
@@ -168,3 +169,9 @@ def test_a_node_that_came_back_stays_drained_and_is_used_last(size, expected):
     report = build_report(again)
     assert (again.job_nodes, list(nodes_to_drain(report))) == (expected, ["n2"])
     assert obstacle(again, report, False, False, False) == ""
+
+
+def test_the_verdict_before_a_job_that_starts_says_whom_it_does_without():
+    report = decide(closed(3, "n1"), need=2)[1]
+    assert "FAIL: 1 failure, but enough nodes work without n1;" in render_text(replace(report, job_starts=True))
+    assert "enough nodes" not in render_text(replace(report, job_starts=False))

@@ -43,6 +43,8 @@ def _verdict(report: Report, width: int) -> list[Text]:
         parts += [f"{count(len(fixed), 'problem')} fixed by settings"] if fixed else []
         parts += [f"{count(ignored, 'finding')} ignored"] if (ignored := sum(f.ignored for f in left)) else []
         found = " and ".join(parts) or ("" if report.untested or report.interrupted else "no fault found")
+        if verdict == "fail" and report.job_starts and report.recommendation and report.recommendation.exclude:
+            found += f", but enough nodes work without {brief(report.recommendation.exclude)}"
         scope = f"{count(len(report.nodes), 'node')} checked in {report.timings.get('total', 0):.1f} s"
         summary = f"{found}; {scope}" if found else scope
         if report.untested:
