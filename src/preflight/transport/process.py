@@ -6,8 +6,6 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-import psutil
-
 from preflight.causes import access
 from preflight.model.observations import Loss
 from preflight.transport.pipe import KEPT_ERROR_BYTES, MAX_MESSAGE_BYTES, NodeLost
@@ -95,6 +93,8 @@ class ProcessPipe(asyncio.SubprocessProtocol):
 
     async def _end_tree(self) -> None:
         """End the process and its descendants. SIGTERM comes first, since srun can pass only that on to its task."""
+        import psutil  # slow to import, and most processes end by themselves
+
         tree = []
         with suppress(psutil.Error):
             root = psutil.Process(self._transport.get_pid())

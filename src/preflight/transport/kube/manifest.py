@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from preflight.errors import InputError
 from preflight.options import Options
@@ -68,6 +67,8 @@ def read_template(path: str | None) -> Template:
     """Read a Pod's manifest, of which everything may be left out. Raises InputError."""
     if not path:
         return Template()
+    import yaml  # slow to import, and every run would pay for it
+
     try:
         documents = [found for found in yaml.safe_load_all(Path(path).expanduser().read_bytes()) if found is not None]
         if len(documents) != 1:
