@@ -116,7 +116,9 @@ def grids(
         connections = _FIRST_TO_ONE_PEER - connections_for(info, observations) - RETRIES - 2 * len(endpoints)
         if not ranges[endpoints[0]].ephemeral:
             connections = _FOR_FRAMEWORKS
-        counts = _grid_sizes(endpoints, used, max(map(len, peers.values())), connections)
+        # A sample stands for the whole cluster, whose pairs get the coarsest grid. Finer ones would only repeat ports.
+        sharing = len(observations.nodes) - 1 if observations.sampled else max(map(len, peers.values()))
+        counts = _grid_sizes(endpoints, used, sharing, connections)
         listeners = max(_LEAST_LISTENERS, min(_MOST_LISTENERS // len(endpoints), _LISTENERS_IN_ALL // len(ranges)))
         for_all_peers = sum(endpoint in used for endpoint in endpoints) + _SPARES_FOR_ALL_PEERS
         for at, (endpoint, count) in enumerate(zip(endpoints, counts, strict=True)):
