@@ -108,7 +108,8 @@ class _Agent(
 
     def reply(self, number, result):
         if not self.dead:
-            self.reader.feed_data(json.dumps({"id": number, "result": result}).encode() + b"\n")
+            line = json.dumps({"id": number, "result": result}, separators=(",", ":"))  # as the agent writes it
+            self.reader.feed_data(line.encode() + b"\n")
 
     def write(self, data):
         start, request = time.process_time(), json.loads(data)
