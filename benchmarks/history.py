@@ -11,8 +11,8 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
-from preflight.saved import to_json
 from support.lab import PREFLIGHT
+from support.sample_reports import to_json
 from support.simulation import Simulation, machines
 from timing import expect, show
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +10,7 @@ from multiprocessing import get_context
 from typing import NamedTuple
 
 from preflight.cli import collect_garbage_rarely
+from preflight.cli.files import replace_file
 from preflight.cli.output import render
 from preflight.render.ending import SCREEN_ROWS
 from support.simulation import alarms, broken_cluster
@@ -34,8 +36,8 @@ def _login_side(size: int) -> _Cost:
     collect_garbage_rarely()
     start = time.process_time()
     report = made.run()
-    screen = render(report, "text").splitlines()
-    render(report, "json")
+    screen = "".join(render(report, "text")).splitlines()
+    replace_file(os.devnull, render(report, "json"))
     seconds = time.process_time() - start - made.own_cpu_seconds
     expect(alarms(report), [*planted, ("rdma.path", "n7")])
     expect([code for code, _ in alarms(report) if code not in "".join(screen[-SCREEN_ROWS:])], [])

@@ -36,7 +36,7 @@ class Report(model.Report):
         files.save(self)
 
     def __str__(self) -> str:
-        return output.render(redacted(self), "text").rstrip("\n")
+        return "".join(output.render(redacted(self), "text")).rstrip("\n")
 
 
 def run(

@@ -7,8 +7,10 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import fields, is_dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -24,6 +26,7 @@ _CHUNK_BYTES, _START_BYTES = 1 << 20, 4096
 # Deeper values stay on one line, which gives each pair, rank, check and fact a line of its own for grep. msgspec's
 # formatter indents every level, and its output takes two thirds more space and memory.
 _INDENTED_LEVELS = 4
+_FRAGMENTS_IN_A_PIECE = 4096
 _BEYOND_ASCII = re.compile("[^\x00-\x7e]+")
 _SIGNS_OF_CONTROLS = ("\\u", "\\r", "\\b", "\\f", "\x7f")  # how JSON can hold what a terminal would act on
 
@@ -32,12 +35,14 @@ class _Versioned(msgspec.Struct):
     schema: int
 
 
-def to_json(report: Report) -> str:
-    """Return the report as indented JSON. It is pure ASCII, so that no locale or terminal can misread it."""
-    encoded = bytearray()
-    _write_indented(report, 0, encoded)
-    encoded += b"\n"
-    return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], encoded.decode())
+def json_pieces(report: Report) -> Iterator[str]:
+    """Yield the report as indented JSON, in pieces, since that of a large cluster is hundreds of megabytes.
+
+    It is pure ASCII, so that no locale or terminal can misread it.
+    """
+    fragments = chain(_indented(report, 0), [b"\n"])
+    while piece := b"".join(islice(fragments, _FRAGMENTS_IN_A_PIECE)):
+        yield _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], piece.decode())
 
 
 def _on_one_line(value: Any) -> bytes:
@@ -48,22 +53,21 @@ def _on_one_line(value: Any) -> bytes:
     return msgspec.json.format(encoded, indent=0)
 
 
-def _write_indented(value: Any, level: int, out: bytearray) -> None:
-    """Append a value to one buffer, since a large cluster's report is hundreds of megabytes."""
+def _indented(value: Any, level: int) -> Iterator[bytes]:
     if level < _INDENTED_LEVELS and is_dataclass(value):
         value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
     if level >= _INDENTED_LEVELS or not value or not isinstance(value, dict | list):
-        out += _on_one_line(value)
+        yield _on_one_line(value)
         return
     outer = b"\n" + b"  " * level
     opening, closing = (b"{", b"}") if isinstance(value, dict) else (b"[", b"]")
     for at, item in enumerate(value):
-        out += (b"," if at else opening) + outer + b"  "
+        yield (b"," if at else opening) + outer + b"  "
         if isinstance(value, dict):
-            out += _on_one_line(item) + b": "
+            yield _on_one_line(item) + b": "
             item = value[item]
-        _write_indented(item, level + 1, out)
-    out += outer + closing
+        yield from _indented(item, level + 1)
+    yield outer + closing
 
 
 def load_report(path: str | Path) -> Report:

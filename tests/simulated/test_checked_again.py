@@ -6,7 +6,7 @@ import pytest
 
 from preflight.render.changes import render_changes
 from preflight.report.compare import compare
-from preflight.saved import to_json
+from support.sample_reports import to_json
 from support.simulation import Port, Simulation, alarms, machines
 
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 import pytest
 
 from preflight.agent.counters import snapshot
-from preflight.saved import to_json
 from support.hardware import Box
 from support.nics import Card
+from support.sample_reports import to_json
 from support.simulation import Port, Simulation, alarms, machines
 
 

@@ -4,7 +4,8 @@ from preflight.hosts import Host, load_hosts
 from preflight.render.changes import render_changes
 from preflight.render.hostfile import render_bad_hosts
 from preflight.report.compare import compare
-from preflight.saved import load_report, to_json
+from preflight.saved import load_report
+from support.sample_reports import to_json
 from support.simulation import Simulation, machines
 
 

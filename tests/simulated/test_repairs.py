@@ -12,8 +12,8 @@ from preflight.render.shell import resume_lines
 from preflight.report.build import build_report
 from preflight.report.previous import last_whole_sweep
 from preflight.report.repair import with_repairs
-from preflight.saved import to_json
 from preflight.survey.scope import scope_of_sweep
+from support.sample_reports import to_json
 from support.simulation import Simulation, machines
 
 

@@ -19,6 +19,7 @@ from preflight.model.report import (
     Transfer,
     verdict_of,
 )
+from preflight.saved import json_pieces
 
 MARKUP = '</pre></title><img src=x onerror="document.title=1">\'\\{{7*7}}'
 
@@ -136,3 +137,7 @@ def saying(text):
 def bare():
     """The least that the schema allows."""
     return Report(SCHEMA, "pass", [], [], None, [])
+
+
+def to_json(report):
+    return "".join(json_pieces(report))

@@ -10,10 +10,10 @@ from preflight.errors import InputError
 from preflight.model.report import CHECKS, Member, RdmaPair, Transfer
 from preflight.render.changes import render_changes
 from preflight.report.compare import SlowedLink, VersionChange, compare
-from preflight.saved import to_json
 from support.sample_reports import (
     bare,
     healthy,
+    to_json,
     with_blocked_node,
     with_checks,
     with_finding,

@@ -11,8 +11,8 @@ from preflight.launch.start import NOT_STARTED
 from preflight.model.report import SCHEMA, Finding, Node, Report
 from preflight.render.job_failure import render_job_failure
 from preflight.render.terminal import render_text
-from preflight.saved import to_json
 from support.job_logs import OOM, SYSTEM_ERROR, TRAINING, causes, only, report_on
+from support.sample_reports import to_json
 
 FINDING = Finding(
     code="link.blocked",

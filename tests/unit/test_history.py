@@ -13,10 +13,9 @@ from preflight import InputError
 from preflight.render.history import render_history, render_history_html
 from preflight.report.compare import compare
 from preflight.report.history import history
-from preflight.saved import to_json
 from support import DATA
 from support.lab import PREFLIGHT
-from support.sample_reports import MARKUP, healthy, saying, with_finding, with_network
+from support.sample_reports import MARKUP, healthy, saying, to_json, with_finding, with_network
 
 
 def save(folder, reports):

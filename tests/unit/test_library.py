@@ -6,8 +6,7 @@ import pytest
 
 import preflight
 from preflight.render.terminal import render_text
-from preflight.saved import to_json
-from support.sample_reports import healthy, with_blocked_node
+from support.sample_reports import healthy, to_json, with_blocked_node
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import pytest
 from preflight.cli.output import OutputFiles
 from preflight.model.report import Finding, Node, Recommendation, Report
 from preflight.redaction import redacted
-from preflight.saved import to_json
 from support.lab import PREFLIGHT
+from support.sample_reports import to_json
 
 PIPES = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL}
 TOKEN = "Zq81" * 6

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from preflight.cli.output import FORMATS, render
 from preflight.cli.saved import report as report_command
 from preflight.errors import InputError
-from preflight.saved import json_schema, load_report, to_json
+from preflight.saved import json_schema, load_report
 from support import DATA, ROOT
-from support.sample_reports import MARKUP, bare, healthy, saying, with_blocked_node, with_finding
+from support.sample_reports import MARKUP, bare, healthy, saying, to_json, with_blocked_node, with_finding
 
 PUBLISHED_SCHEMA = ROOT / "docs" / "report.schema.json"
 REPORTS = [bare(), with_blocked_node(healthy(), "gpu3"), saying(MARKUP), saying("nœud 節点 🖥")]
@@ -43,7 +43,7 @@ def test_a_schema_1_report_of_a_real_sweep_opens_whole():
     path = DATA / "reports" / "schema-1.json"
     report = load_report(path)
     assert holds(json.loads(to_json(report)), json.loads(path.read_text()))
-    assert all("gpu5" in render(report, name) for name in FORMATS)
+    assert all("gpu5" in "".join(render(report, name)) for name in FORMATS)
 
 
 def test_the_published_schema_is_current():

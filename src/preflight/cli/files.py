@@ -66,12 +66,12 @@ def check_writable(path: str, inputs: Iterable[str] = ()) -> None:
                 raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def replace_file(path: str, text: str) -> None:
+def replace_file(path: str, pieces: Iterable[str]) -> None:
     """Write a file so that a reader sees the old content or the new. A device or a pipe is written in place."""
     scratch = path if _is_special(path) else _scratch_path(path)
     try:
         with open(scratch, "w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
+            file.writelines(pieces)
             if scratch == path:
                 return
             file.flush()

@@ -29,23 +29,23 @@ _WIDEST = 110
 _STDOUT, _STDERR = "/dev/stdout", "/dev/stderr"
 
 
-def render(report: Report, format_name: str) -> str:
-    """Render a redacted report. Each renderer is imported here, since their libraries are slow to load."""
+def render(report: Report, format_name: str) -> Iterable[str]:
+    """Render a redacted report, in pieces. Each renderer is imported here, since their libraries are slow to load."""
     if format_name == "json":
-        from preflight.saved import to_json
+        from preflight.saved import json_pieces
 
-        return to_json(report)
+        return json_pieces(report)
     if format_name == "html":
         from preflight.render.html import render_html
 
-        return render_html(report)
+        return [render_html(report)]
     if format_name == "prometheus":
         from preflight.render.prometheus import render_prometheus
 
-        return render_prometheus(report)
+        return [render_prometheus(report)]
     from preflight.render.terminal import render_text
 
-    return render_text(report)
+    return [render_text(report)]
 
 
 def _command_line() -> str:
@@ -119,14 +119,14 @@ class OutputFiles:
         texts = [(path, render(shown, _format_of(path))) for path in self.reports if path not in kept]
         for path, render_hosts in ((self.good_hosts, render_good_hosts), (self.bad_hosts, render_bad_hosts)):
             if path and not report.interrupted:
-                texts.append((path, render_hosts(report, hosts)))
+                texts.append((path, [render_hosts(report, hosts)]))
         errors = []
-        for path, text in texts:
+        for path, pieces in texts:
             try:
                 if path in (_STDOUT, _STDERR):  # it may lead to a file that holds other output too
-                    _write(text, sys.stdout if path == _STDOUT else sys.stderr)
+                    _write(pieces, sys.stdout if path == _STDOUT else sys.stderr)
                 else:
-                    replace_file(path, text)
+                    replace_file(path, pieces)
             except InputError as error:
                 errors.append(str(error))
         if errors:
@@ -146,12 +146,13 @@ def _write_all(data: bytes, file: BinaryIO) -> None:
         select.select([], [file], [])
 
 
-def _write(text: str, stream: TextIO | None) -> None:
+def _write(pieces: Iterable[str], stream: TextIO | None) -> None:
     if stream is None:  # started with the descriptor closed
         return
     try:
         stream.flush()
-        _write_all(text.encode(errors="replace"), stream.buffer)
+        for piece in pieces:
+            _write_all(piece.encode(errors="replace"), stream.buffer)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python complains again as it exits
         if stream is not sys.stderr and not isinstance(error, BrokenPipeError):
@@ -159,22 +160,22 @@ def _write(text: str, stream: TextIO | None) -> None:
 
 
 def print_text(text: str, stream: TextIO | None = None) -> None:
-    _write(redact(text), stream or sys.stdout)
+    _write([redact(text)], stream or sys.stdout)
 
 
 def print_settings(lines: Iterable[str]) -> None:
     """Print settings for a program to read. They were chosen to hold no secret, and must stay as they were verified."""
-    _write("".join(f"{line}\n" for line in lines), sys.stdout)
+    _write(["".join(f"{line}\n" for line in lines)], sys.stdout)
 
 
 def say(*sentences: str) -> None:
     """Print preflight's own remarks on stderr, where they stay apart from a report and from a job's output."""
-    _write("".join(f"preflight: {printable(redact(sentence))}\n" for sentence in sentences), sys.stderr)
+    _write(["".join(f"preflight: {printable(redact(sentence))}\n" for sentence in sentences)], sys.stderr)
 
 
 def show_with(renderer: Callable[[T], str], result: T) -> None:
     """Print the result of a command that is not a report."""
-    _write(renderer(redacted(result)), sys.stdout)
+    _write([renderer(redacted(result))], sys.stdout)
 
 
 def show(report: Report, format_name: str, stream: TextIO | None = None) -> None:
@@ -190,4 +191,4 @@ def show(report: Report, format_name: str, stream: TextIO | None = None) -> None
     with console.capture() as captured:
         for line in report_lines(report, max(60, min(console.width, _WIDEST))):
             console.print(line)
-    _write(captured.get(), stream)
+    _write([captured.get()], stream)
