@@ -1,6 +1,10 @@
 """Finding a running job among processes, and judging it."""
 
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +29,7 @@ TORCH = "/venv/lib/python3.11/site-packages/torch"
 GLOO = {"threads": ["pt_gloo_runloop"], "libraries": [f"{TORCH}/lib/libtorch.so"]}
 WAITS, ASLEEP = {"waits_in": "__futex_wait"}, {"waits_in": "hrtimer_nanosleep"}
 SPINS = {"state": "R", "cpu_seconds": 5.0}
+BACKWARD = {"backward_cpu_seconds": 2.0}
 
 
 def facts_of(count):
@@ -99,6 +104,9 @@ CASES = {
     "data moves": ({"usual": WAITS | flow(received=100)}, []),
     "only the store is polled": ({"usual": WAITS | flow(29500, received=20_000)}, UNEXPLAINED),
     "only RAS keeps alive": ({"usual": SPINS | flow(received=300), "gpus": True}, UNEXPLAINED),
+    "steps within one node": ({"usual": SPINS | BACKWARD, "gpus": True, "nodes": 1}, []),
+    "all spin in the backward pass": ({"usual": WAITS | BACKWARD, "gpus": True, "nodes": 1}, UNEXPLAINED),
+    "one takes no steps": ({"usual": SPINS | BACKWARD, "odd": SPINS, "gpus": True}, UNEXPLAINED),
     "RDMA moves": ({"usual": SPINS | {"link_bytes": 10**9}, "gpus": True}, []),
     "RDMA moves on one node": ({"usual": SPINS, "odd": SPINS | {"link_bytes": 10**9}, "gpus": True}, UNEXPLAINED),
     "others' RDMA beside a stuck rank": (
@@ -200,6 +208,21 @@ def test_rdma_counters_are_those_of_the_cards_that_are_open(tmp_path):
             (tmp_path / "sys/class" / path).parent.mkdir(parents=True)
             (tmp_path / "sys/class" / path).write_text(text)
     assert watch._rdma_bytes(["/dev/infiniband/uverbs0", "/dev/infiniband/uverbs1", "/dev/null"], str(tmp_path)) == 500
+
+
+def test_only_autograds_threads_count_as_the_backward_pass():
+    readings = []
+
+    def spin():
+        for name in ("pt_nccl_watchdg", "pt_autograd_3"):
+            Path("/proc/thread-self/comm").write_text(name)
+            while time.thread_time() < 0.05:
+                pass
+            readings.append(watch._backward_ticks(os.getpid()))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(spin).result()
+    assert readings[0] == 0 < readings[1]
 
 
 def test_torchrun_under_srun_with_wrappers_and_helpers():

@@ -42,6 +42,8 @@ def _other_progress(seen: JobObservations, ranks: list[RankActivity], waiting: s
     stuck = [rank for rank in ranks if waiting and rank.stack and rank not in waiting and not rank.has_moved_on]
     if all(rank.has_link_traffic for rank in ranks) and all(rank.is_spinning for rank in stuck):
         return "Data arrives at the RDMA ports or the containers of all its ranks."
+    if all(rank.takes_steps for rank in ranks):
+        return "Every rank runs forward and backward passes."
     if 2 * sum(rank.has_moved_on for rank in ranks) > len(ranks):
         return "The ranks move on through their code."
     if all(rank.is_computing for rank in ranks) or (not waiting and any(rank.is_computing for rank in ranks)):
@@ -63,6 +65,8 @@ def _unexplained(seen: JobObservations, ranks: list[RankActivity], dead: list[De
         more.append(f"torchrun runs on {len(job.nodes)} of {job.least_nodes} nodes, and has started no rank")
     if job.unseen_ranks:
         more.append(f"Not on these hosts, and so not seen: {spell_ranks(job.unseen_ranks)}")
+    if job.uses_gpus and len(job.nodes) == 1 and not seen.stacks:
+        more.append("Traffic between the GPUs of one node cannot be seen, so without stacks the job may be healthy")
     return fault_of(hangs.NO_RANK_STANDS_OUT, [], ranks, "warn", *more)
 
 

@@ -59,6 +59,12 @@ def _flows(sockets: dict[str, tcp_table.Socket]) -> list[dict[str, object]]:
     return flows
 
 
+def _backward_ticks(pid: int) -> int:
+    """Count the CPU time of the threads in which torch runs the backward pass of a model on a GPU."""
+    threads = (stat_of(f"/proc/{pid}/task/{thread}") for thread in entries(f"/proc/{pid}/task"))
+    return sum(int(stat[12]) + int(stat[13]) for stat in threads if stat and stat[0].startswith("pt_autograd_"))
+
+
 def _process(pid: int, stat: list[str], table: dict[str, tcp_table.Socket], store_ports: list[int]) -> dict[str, Any]:
     files = tcp_table.open_files(pid)
     # A forked child shares its parent's sockets, and the parent comes first.
@@ -96,6 +102,7 @@ def sample(pids: list[int], store_ports: list[int], root: str = "") -> dict[str,
         is_hidden = not shows_sockets or link_target(f"/proc/{pid}/ns/net") != namespace
         on_links = _rdma_bytes(tcp_table.open_files(pid), root) + (_interface_bytes(pid) if is_hidden else 0)
         own.update(children=below, link_bytes=int(_growth((pid, "links"), on_links)))
+        own["backward_cpu_seconds"] = _growth((pid, "backward"), _backward_ticks(pid)) / TICKS
         found.append(own)
     mounts = _REMOTE_MOUNT.findall(read(f"/proc/{found[0]['pid']}/mounts")) if found else []
     now = time.monotonic()

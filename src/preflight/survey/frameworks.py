@@ -31,7 +31,8 @@ async def read_needs(cluster: Cluster) -> None:
         needs = replace(needs, missing=needs.missing | more)
     if options.script or options.other_scripts:
         needs = replace(needs, scripts=await cluster.ask_each(cluster.observations.nodes, calls.scripts))
-    if not options.accelerate.is_elsewhere if options.accelerate else "accelerate" in options.framework:
+    is_readable = not (options.accelerate and options.accelerate.is_elsewhere)
+    if is_readable and (options.accelerate or "accelerate" in options.framework):
         needs = replace(needs, accelerate=await cluster.ask_each(cluster.observations.nodes, calls.accelerate_file))
     if options.framework:
         needs = replace(needs, facts=await cluster.ask_each(cluster.observations.nodes, calls.framework_facts))

@@ -116,6 +116,11 @@ class RankActivity:
         """Whether it surely works. With GPUs a rank also spins while it waits, so only its children tell."""
         return self.has_busy_children or (self.is_spinning and not self.seen.job.uses_gpus)
 
+    @property
+    def takes_steps(self) -> bool:
+        """The main thread sleeps while autograd's runs. In a hang either may spin on the GPU, but not both."""
+        return self.is_spinning and self.usage.backward_cpu_seconds > 0
+
     @cached_property
     def stack(self) -> stacks.Stack:
         return self.seen.stacks.get(self.member.key, [[]])[-1]

@@ -63,6 +63,7 @@ class Usage:
     waits_in: str = ""  # the kernel's function in which the main thread sleeps
     cpu_seconds: float = 0.0  # of the main thread
     all_cpu_seconds: float = 0.0
+    backward_cpu_seconds: float = 0.0  # of autograd's threads, which only a rank with a GPU uses
     file_bytes: int = 0
     flows: list[Flow] = field(default_factory=list)
     quiet_seconds: float | None = None  # since data last arrived, other than from the store

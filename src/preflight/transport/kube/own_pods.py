@@ -145,9 +145,8 @@ class OwnPods(RunningPods):
                 deadline, was_pulling = time.monotonic() + self._options.start_timeout, is_pulling
             await asyncio.sleep(0.5)
         if pod and not (pod.has_ended or pod.status.container_statuses):
-            with suppress(
-                InputError
-            ):  # no kubelet has seen it, and a dead machine counts as Ready for most of a minute
+            # No kubelet has seen it, and a dead machine counts as Ready for most of a minute.
+            with suppress(InputError):
                 if down := (await in_thread(self._not_ready)).get(host.name):
                     raise NodeLost(down.cause, down.detail)
         raise NodeLost(pods.POD_NOT_STARTED, (await in_thread(partial(self._with_warning, host, loss))).detail)
