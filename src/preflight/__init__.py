@@ -1,4 +1,4 @@
-"""Find out why a multi-node PyTorch job will not start, before launching it."""
+"""Find out why a multi-node PyTorch job will not start, hangs or has failed."""
 
 from __future__ import annotations
 

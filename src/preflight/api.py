@@ -25,7 +25,7 @@ from preflight.transport.kube import find_hosts
 _INTERNAL = (
     *("forwarded", "active_python", "deepspeed_env", "local_addr", "is_host", "nproc_per_node", "most_nodes"),
     *("program", "script", "other_scripts", "accelerate", "needs_torch", "equal_settings_for"),
-    *("slurm_names", "earlier_machines"),
+    *("slurm_names", "earlier_machines", "in_job_step"),
 )
 
 

@@ -69,6 +69,12 @@ def test_bad_input_gets_one_line_that_names_the_cause(main, verb, flags, cause):
     assert Path("nodes.txt").read_text() == "n1\nn2\n"
 
 
+@pytest.mark.parametrize(("typed", "printed"), [([], ""), (["--format=shell"], "false\n")])
+def test_false_stays_out_of_a_dotenv_file_whose_format_was_not_typed(main, typed, printed):
+    Path("preflight.toml").write_text('format = "dotenv"')
+    assert main("env", *NOWHERE, "--hosts", "empty.txt", *typed)[:2] == (2, printed)
+
+
 def test_a_bug_gives_status_3_and_no_traceback(main, monkeypatch):
     monkeypatch.setattr("preflight.survey.session.build_report", lambda *_: 1 / 0)
     status, stdout, stderr = main("run", "--hosts", "nodes.txt", *NOWHERE)

@@ -121,7 +121,7 @@ def test_flags_and_then_torchrun_outrank_the_launcher():
     ("variables", "command", "cause"),
     [
         ("", "", "no launcher's variables"),
-        (BATCH, "", "srun preflight gate"),
+        (BATCH, "", "srun --ntasks-per-node=1 preflight gate"),
         (OPEN_MPI, "", "give --master-addr"),
         (f"{SRUN} {OPEN_MPI}", "", "give --master-addr"),
         ("JOB_COMPLETION_INDEX=1", "", "give --nnodes"),

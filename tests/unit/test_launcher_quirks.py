@@ -41,7 +41,7 @@ def test_torchruns_node_rank_counts_only_with_the_static_backend(backend, rank):
     "shell", [{"SLURM_STEPMGR": "gpu1"}, {"SLURM_STEP_ID": "4294967290", "SLURM_STEP_NUM_TASKS": "1"}]
 )
 def test_the_shells_of_sbatch_and_salloc_are_no_tasks(shell):
-    with pytest.raises(InputError, match="srun preflight gate"):
+    with pytest.raises(InputError, match="srun --ntasks-per-node=1 preflight gate"):
         find_place(TASK | shell, "gpu1", None, None, torchrun(""))
 
 

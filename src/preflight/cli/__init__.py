@@ -6,6 +6,8 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import click
 
@@ -31,7 +33,7 @@ BAD_INPUT, BROKEN = 2, 3
 @click.version_option(__version__, prog_name="preflight")
 @click.pass_context
 def preflight(context: click.Context) -> None:
-    """Find out why a multi-node PyTorch job will not start, before you launch it.
+    """Find out why a multi-node PyTorch job will not start, hangs or has failed.
 
     Start with: preflight run --hosts nodes.txt
 
@@ -40,9 +42,16 @@ def preflight(context: click.Context) -> None:
     set_defaults(context, preflight.commands)
 
 
-def _give_up(message: str, status: int) -> int:
+def _prints_for_a_shell(defaults: dict[str, Any]) -> bool:
+    """Tell whether stdout goes to `eval`. Bad input may have kept click from reading the options."""
+    typed = [word.removeprefix("--format=") for word in sys.argv]
+    formats = [word for word in (defaults.get("format_name"), *typed) if word in ("shell", "dotenv")]
+    return sys.argv[1:2] == [env.name] and formats[-1:] != ["dotenv"]
+
+
+def _give_up(defaults: dict[str, Any], message: str, status: int) -> int:
     say(" ".join(message.split()))
-    if sys.argv[1:2] == ["env"] and {"dotenv", "--format=dotenv"}.isdisjoint(sys.argv):
+    if _prints_for_a_shell(defaults):
         with suppress(InputError):
             print_text("false\n")  # eval "$(preflight env)" would swallow the status
     # Slurm would drain every node for one mistyped option.
@@ -56,8 +65,10 @@ def collect_garbage_rarely() -> None:
 
 def main() -> int:
     collect_garbage_rarely()
+    defaults: dict[str, Any] = {}  # click's context fills it
+    give_up = partial(_give_up, defaults)
     try:
-        return int(preflight.main(prog_name="preflight", standalone_mode=False) or 0)
+        return int(preflight.main(prog_name="preflight", standalone_mode=False, obj=defaults) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return BAD_INPUT
@@ -66,16 +77,16 @@ def main() -> int:
         stray_hosts = "extra argument" in message and sys.argv[1] in (run.name, env.name, sweep.name, inspect.name)
         if stray_hosts:
             message += "; give hosts as one file or list after --hosts"
-        return _give_up(message, BAD_INPUT)
+        return give_up(message, BAD_INPUT)
     except InputError as error:
-        return _give_up(str(error), BAD_INPUT)
+        return give_up(str(error), BAD_INPUT)
     except (click.Abort, KeyboardInterrupt):
-        return _give_up("interrupted", INTERRUPTED)
+        return give_up("interrupted", INTERRUPTED)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in DISK_FULL:
-            return _give_up(f"cannot write {error.filename or 'the output'}: {error.strerror}", BAD_INPUT)
+            return give_up(f"cannot write {error.filename or 'the output'}: {error.strerror}", BAD_INPUT)
         if os.environ.get("PREFLIGHT_DEBUG"):
             raise
-        return _give_up(f"internal error: {type(error).__name__}: {error} (PREFLIGHT_DEBUG=1 shows where)", BROKEN)
+        return give_up(f"internal error: {type(error).__name__}: {error} (PREFLIGHT_DEBUG=1 shows where)", BROKEN)
     finally:
         gc.freeze()  # or the interpreter spends a tenth of a second collecting as it exits

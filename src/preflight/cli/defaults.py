@@ -101,7 +101,7 @@ def set_defaults(context: click.Context, commands: Mapping[str, click.Command]) 
     if name == "report":  # it would write an old report over the last one
         del options["output"]
     formats = {choice for own in everywhere if "format" in own for choice in getattr(own["format"].type, "choices", ())}
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = context.ensure_object(dict)
     origins = context.meta[_ORIGINS] = {}
     for flag, source, where, texts in _given(options, {flag for own in everywhere for flag in own}):
         option, key = options[flag], options[flag].name or ""

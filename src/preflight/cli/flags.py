@@ -111,7 +111,7 @@ CLUSTER = [
     ),
     *_under(
         "The job",
-        _flag("--master-addr", "Default: MASTER_ADDR, else the first host. gate asks its launcher instead.", "HOST"),
+        _flag("--master-addr", "Default: MASTER_ADDR, else the first host.", "HOST"),
         _flag("--master-port", "Default: MASTER_PORT, else 29500 (29400 for c10d).", "PORT", type=int),
         _flag("--rendezvous", "How the job will meet; static also stands for env:// and tcp://."),
         _flag("--init-file", "The job will meet through file://PATH.", "PATH"),
@@ -148,7 +148,7 @@ CLUSTER = [
             multiple=True,
         ),
         _flag("--good-hosts", "Write the usable nodes as a host file.", "FILE", type=_FILE),
-        _flag("--bad-hosts", "Write the nodes that need attention, each with its reason.", "FILE", type=_FILE),
+        _flag("--bad-hosts", "Write the nodes to drain, each with its reason.", "FILE", type=_FILE),
         _flag("--name", "What the report calls the cluster.", "TEXT"),
     ),
     *_under(

@@ -179,11 +179,11 @@ def _gate(
 )
 @with_flags(*REPORT, NEED, ALLOW_SLOWER, *CLUSTER)
 def gate(**flags: Any) -> int:
-    """Check the nodes from inside a job, with no SSH, and then start COMMAND.
+    """Check the nodes from inside a job, and then start COMMAND.
 
     \b
-    Start it on every node, in front of the job's own command:
-      srun preflight gate -- torchrun --nproc-per-node 8 train.py
+    It needs no SSH. Start it on every node, before the job's own command:
+      srun --ntasks-per-node=1 preflight gate -- torchrun train.py
 
     COMMAND starts, with the verified settings, on all nodes that it needs or on none. If it does not, every process
     exits with 1, or with 2 after bad input. Give all nodes the same secret PREFLIGHT_TOKEN where others can reach the

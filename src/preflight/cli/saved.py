@@ -63,7 +63,7 @@ def diff(old: str, new: str, format_name: str) -> int:
 @click.argument("paths", metavar="REPORT...|DIR", nargs=-1, required=True, type=click.Path(readable=False))
 @format_flag("What to print on stdout.", ["text", "json", "html"])
 def history(paths: tuple[str, ...], format_name: str) -> int:
-    """Show which nodes fail again and again, and which links are losing speed.
+    """Show nodes that keep failing, and links that are losing speed.
 
     Give saved JSON reports, or folders of them. A damaged report is named and skipped.
     """

@@ -76,7 +76,8 @@ def find_place(environ: Environ, hostname: str, rank: int | None, count: int | N
         rank = 0
     if rank is None and is_batch_script(environ):
         raise InputError(
-            "this is the shell of the batch script or of salloc; start gate on every node with: srun preflight gate"
+            "this is the shell of the batch script or of salloc; start gate on every node with: "
+            "srun --ntasks-per-node=1 preflight gate"
         )
     if rank is None:
         raise InputError("no launcher's variables, such as RANK and WORLD_SIZE, are set; give --node-rank and --nnodes")
