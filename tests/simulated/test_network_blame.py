@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from preflight.report.outcome import counts_failed_by_peers
+from preflight.report.outcome import counts_failed_by_peers, nodes_to_drain
 from support.simulation import Port, Simulation, alarms, machines
 from support.simulation.host import HostAnswers
 from support.simulation.network import NetworkAnswers
@@ -113,3 +113,21 @@ def test_a_firewall_fix_says_what_it_could_not_see(monkeypatch, answer, words):
     assert [word for word in words if word not in fix] == []
     assert len([line for line in fix.splitlines() if line.startswith("  sudo")]) <= 1
     assert max(len(line) for line in fix.splitlines() if line.startswith("  ")) <= 74
+
+
+@pytest.mark.parametrize(("size", "drained"), [(2, []), (3, ["n2", "n3"])])
+def test_a_closed_band_that_may_be_at_either_end_drains_neither(size, drained):
+    cluster = Simulation(machines(size), lambda s, t, port: "refused" if s == "n3" else None)
+    cluster.port_filter = lambda s, t, port, number: "dropped" if s == "n2" and 48000 < number < 60000 else None
+    report = cluster.run(backend="none")
+    assert (report.verdict, list(nodes_to_drain(report))) == ("fail", drained)
+
+
+def test_a_closed_band_drains_its_node_where_the_only_peer_has_no_rules(monkeypatch):
+    def inspect(agent, paths):
+        return {"firewalls": ["ufw"]} if agent.machine.name == "n2" else {"firewalls": ["iptables"], "chains": []}
+
+    monkeypatch.setattr(NetworkAnswers, "routes_inspect", inspect)
+    cluster = Simulation(machines(2))
+    cluster.port_filter = closed_band({"n2"})
+    assert list(nodes_to_drain(cluster.run(backend="none"))) == ["n2"]
