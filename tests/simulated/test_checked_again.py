@@ -62,3 +62,8 @@ def test_the_summary_says_why_a_run_that_passes_is_worse():
         "1 finding is fixed.",
         "The new run passed by itself: only the comparison shows this.",
     ]
+
+
+def test_a_slow_node_with_one_peer_is_no_plain_pass():
+    assert "the speed was compared with no other" in sweep("n1 n3", **SLOW).untested
+    assert "the speed was compared with no other" not in sweep(ALL).untested

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from preflight.advice.assess import Assessment
+from preflight.causes.incomplete import NO_USUAL_SPEED
 from preflight.checks.collective.faults import skip_reason
 from preflight.hosts import brief
 from preflight.model.gpu_use import idle_nodes, visible_gpus
@@ -40,6 +41,8 @@ def _links(assessment: Assessment) -> Iterator[str]:
             yield "no speed was measured"
         elif busy := observations.nodes.keys() - set(idle_nodes(observations)):
             yield f"no speed was measured on {brief(busy, 30)}"
+        if any(fault.cause is NO_USUAL_SPEED for fault in assessment.faults):
+            yield "the speed was compared with no other"
 
 
 def untested(assessment: Assessment) -> list[str]:
