@@ -130,7 +130,8 @@ def hide_secrets_in(text: str) -> str:
     text = _BASIC.sub(_hide_login, text)
     pieces, position = [], 0
     for named in _NAMED_VALUE.finditer(text):
-        if named.start() >= position and (value := _secret_after(named)):
+        # A hidden value can run on into the next name, whose own value must still be hidden.
+        if named.end() >= position and (value := _secret_after(named)):
             pieces += [text[position : value.start()], HIDDEN]
             position = value.end()
     return _KNOWN_SHAPE.sub(HIDDEN, "".join([*pieces, text[position:]]))

@@ -99,6 +99,7 @@ FORMS = [
     "{{'authorization': 'token {}'}}",
     "https://ann:{}@host.test/a",
     "https://host.test/a?access_token={}",
+    "['get', 'https://host.test/a?token=abc', 'password: {}']",
     "curl -s -u ann:{} https://host.test",
     "sshpass -p {} ssh n1",
 ]
