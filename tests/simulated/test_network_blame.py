@@ -131,3 +131,17 @@ def test_a_closed_band_drains_its_node_where_the_only_peer_has_no_rules(monkeypa
     cluster = Simulation(machines(2))
     cluster.port_filter = closed_band({"n2"})
     assert list(nodes_to_drain(cluster.run(backend="none"))) == ["n2"]
+
+
+@pytest.mark.parametrize("outcome", ["stalled", "dropped"])
+def test_a_network_that_fails_for_all_who_have_it_drains_nobody(outcome):
+    nodes = machines(4, lambda n: [Port("ib0", f"10.1.0.{n}/24", "fabric")] if n > 1 else [])
+    report = Simulation(nodes, lambda s, t, port: outcome if port.name == "ib0" else None).run(backend="none")
+    assert (report.verdict, nodes_to_drain(report)) == ("fail", {})
+
+
+def test_a_bad_pair_drains_neither_end_where_both_are_left_out():
+    def firewall(source, target, port):
+        return "stalled" if "n2" in (source, target) else "refused" if source == "n3" else None
+
+    assert list(nodes_to_drain(Simulation(machines(3), firewall).run(backend="none"))) == ["n2"]

@@ -91,13 +91,13 @@ def _likeliest(view: ClusterView, network: ProbedNetwork, pattern: Pattern) -> t
 
 
 def _spared(view: ClusterView, pattern: Pattern, cause: Cause) -> frozenset[str]:
-    """Of a bad pair, one end goes to an admin: the one that has firewall rules, or else the one that is left out."""
+    """Of a bad pair, at most one end goes to an admin: the one with firewall rules, or else the one left out."""
     if pattern.kind != "pair":
-        return frozenset()
+        return frozenset(pattern.nodes if pattern.kind == "everywhere" else ())
     ruleless = [n for n in pattern.nodes if not any(firewall.may_filter(view, n, way) for way in get_args(Direction))]
     if cause is connections.FIREWALL and len(ruleless) == 1:
         return frozenset(ruleless)
-    return frozenset(node for node in pattern.nodes if node in view.chosen)
+    return frozenset([node for node in pattern.nodes if node in view.chosen] or pattern.nodes)
 
 
 def _blocked_fault(view: ClusterView, network: ProbedNetwork, pattern: Pattern) -> Fault:

@@ -36,7 +36,7 @@ def black_hole_fault(view: ClusterView, network: ProbedNetwork, pattern: Pattern
     lower = _STANDARD_MTU if any(mtus.get(node, 0) > _STANDARD_MTU for node in pattern.nodes) else _TUNNEL_MTU
     return Fault(
         cause=MTU_BLACK_HOLE,
-        spared=frozenset(pattern.nodes if pattern.kind == "pair" else ()),  # both work with others, so a switch does it
+        spared=frozenset(pattern.nodes if pattern.kind in ("pair", "everywhere") else ()),  # a switch does it
         nodes={n: f"{members[n].interface} has MTU {mtus[n]}" if n in mtus else "" for n in pattern.nodes},
         evidence=cell_evidence(network, pattern.cells, view.observations.hosts),
         commands={node: _set_command(members[node], lower) for node in members if mtus.get(node, lower + 1) > lower},
