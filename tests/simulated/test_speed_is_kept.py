@@ -112,3 +112,10 @@ def test_rdma_is_not_turned_off_unasked(gpu_cluster):
     report = gpu_cluster(Box(cards=[Card("mlx5_0")]), 2, n2=Box()).run(backend="none")
     assert (report.recommendation.env["NCCL_NET"], report.recommendation.exclude_to_keep_speed) == ("Socket", ["n2"])
     assert "cost speed" in settings_obstacle(report, strict=False, allow_slower=False)
+
+
+@pytest.mark.parametrize(("off_fabric", "off_lan"), [("n1", "n3"), ("n3", "n1"), ("n1", "n2"), ("n2", "n4")])
+def test_moving_only_some_nodes_off_the_fast_network_costs_speed(off_fabric, off_lan):
+    cluster, closed = with_fabric(4), {(off_fabric, "fabric"), (off_lan, "lan")}
+    cluster.firewall = lambda source, target, port: "dropped" if (target, port.switch) in closed else None
+    assert "cost speed" in settings_obstacle(cluster.run(), strict=False, allow_slower=False)

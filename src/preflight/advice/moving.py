@@ -96,11 +96,7 @@ def abandoned_networks(view: ClusterView) -> list[ProbedNetwork]:
         else:
             dead[endpoint.interface][endpoint] = None
     return [
-        *(
-            n
-            for n in alive
-            if chosen.isdisjoint(n.members.values()) and len(_joined(view, n, view.chosen)) < len(view.chosen)
-        ),
+        *(n for n in alive if len(_joined(view, n, view.chosen)) < len(view.chosen)),
         *(n for n in map(view.topology.network, dead.values()) if _is_shared(view, n)),
     ]
 
@@ -118,11 +114,17 @@ def moving_samples(view: ClusterView, idle: Collection[str]) -> list[list[tuple[
     return [transfers for n in networks if (transfers := _sample_of(view, n, idle))] * _SAMPLES
 
 
+def _replacement(view: ClusterView, old: ProbedNetwork) -> ProbedNetwork:
+    """Return the chosen endpoints that are not on the old network. They set the pace, even if some nodes stay."""
+    return view.topology.network(e for node, e in view.main.members.items() if old.members.get(node) != e)
+
+
 def _speeds(view: ClusterView, old: ProbedNetwork) -> tuple[tuple[float, str], tuple[float, str]]:
     """Return the old and the new network's Gb/s, or 0 where it is unknown, each with the word for how it is known."""
     samples = [*view.observations.samples, *view.observations.moving_samples]
-    before, after = best_sample(old, samples), best_sample(view.main, samples)
-    old_rating, new_rating = (nominal_speed(network, view.jobs) / 1000 for network in (old, view.main))
+    new = _replacement(view, old)
+    before, after = best_sample(old, samples), best_sample(new, samples)
+    old_rating, new_rating = (nominal_speed(network, view.jobs) / 1000 for network in (old, new))
     # A sample that the CPU limited says only that the link is at least so fast.
     if not after or (after.cpu_bound and old_rating and new_rating):
         return (old_rating, "rated at"), (new_rating, "rated at")
@@ -134,14 +136,13 @@ def _speeds(view: ClusterView, old: ProbedNetwork) -> tuple[tuple[float, str], t
 def _cost(view: ClusterView, old: ProbedNetwork) -> str:
     """Return a sentence where leaving a network costs speed. Unknown speeds may hide any loss, so they count too."""
     (before, how_before), (after, how_after) = _speeds(view, old)
+    new = _replacement(view, old)
     if not before or not after:
-        return (
-            f"This moves the job from {old.name} to {view.main.name}, which may be slower: no speeds could be compared."
-        )
+        return f"This moves the job from {old.name} to {new.name}, which may be slower: no speeds could be compared."
     if after >= _SLOWER_BELOW * before:
         return ""
     return (
-        f"This moves the job from {old.name} ({how_before} {rate(before)}) to {view.main.name} "
+        f"This moves the job from {old.name} ({how_before} {rate(before)}) to {new.name} "
         f"({how_after} {rate(after)}), which is about {before / after:.0f} times slower."
     )
 
