@@ -123,16 +123,6 @@ def test_a_closed_band_that_may_be_at_either_end_drains_neither(size, drained):
     assert (report.verdict, list(nodes_to_drain(report))) == ("fail", drained)
 
 
-def test_a_closed_band_drains_its_node_where_the_only_peer_has_no_rules(monkeypatch):
-    def inspect(agent, paths):
-        return {"firewalls": ["ufw"]} if agent.machine.name == "n2" else {"firewalls": ["iptables"], "chains": []}
-
-    monkeypatch.setattr(NetworkAnswers, "routes_inspect", inspect)
-    cluster = Simulation(machines(2))
-    cluster.port_filter = closed_band({"n2"})
-    assert list(nodes_to_drain(cluster.run(backend="none"))) == ["n2"]
-
-
 @pytest.mark.parametrize("outcome", ["stalled", "dropped"])
 def test_a_network_that_fails_for_all_who_have_it_drains_nobody(outcome):
     nodes = machines(4, lambda n: [Port("ib0", f"10.1.0.{n}/24", "fabric")] if n > 1 else [])

@@ -6,7 +6,6 @@ import errno
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import get_args
 
 from preflight.causes.incomplete import PORT_RANGE_UNTESTED
 from preflight.causes.network.connections import (
@@ -19,9 +18,8 @@ from preflight.checks.fault import BY_GLOO_INTERFACE, BY_NCCL_INTERFACE, Fault
 from preflight.checks.network import firewall
 from preflight.checks.view import ClusterView
 from preflight.model.network import Endpoint
-from preflight.model.ports import Capacity, Direction, PortRange, PortScan, Restriction
+from preflight.model.ports import Capacity, PortRange, PortScan, Restriction
 
-LIFT_THE_LIMIT = "Exempt the other nodes from the limit, which the rules call connlimit, ct count or limit rate."
 _RANGES_NAMED = 4
 
 
@@ -46,19 +44,12 @@ def describe_limit(capacity: Capacity) -> str:
     return f"{capacity.opened} of {capacity.wanted} connections opened, and more were {_describe_error(capacity.errno)}"
 
 
-def _peer(found: Restriction) -> str:
-    return found.scan.source if found.direction == "inbound" else found.scan.target.node
-
-
 def _other_place(found: Restriction) -> list[str]:
     """Return where else the rule can be, as far as the scans show."""
     if found.direction == "outbound" and found.has_witness:
         return ["Other nodes get through, so the rule is on the way out, or is about this address."]
-    return [] if found.has_witness else [f"No third node tried this, so the rule may be on {_peer(found)} instead."]
-
-
-def _may_be_on_peer(view: ClusterView, found: Restriction) -> bool:
-    return not found.has_witness and any(firewall.may_filter(view, _peer(found), way) for way in get_args(Direction))
+    peer = found.scan.source if found.direction == "inbound" else found.scan.target.node
+    return [] if found.has_witness else [f"No third node tried this, so the rule may be on {peer} instead."]
 
 
 def _fault(view: ClusterView, found: Restriction) -> Fault:
@@ -86,7 +77,7 @@ def _fault(view: ClusterView, found: Restriction) -> Fault:
         evidence=[f"{scan.source} -> {scan.target.node} {scan.target}: {detail}", *_other_place(found)],
         commands=commands,
         side=None if found.is_for_one_peer else "in" if found.direction == "inbound" else "out",
-        spared=frozenset([node] if _may_be_on_peer(view, found) else ()),
+        spared=frozenset(() if found.has_witness else [node]),  # the rule may be on its peer
     )
 
 
