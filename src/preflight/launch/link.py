@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from preflight.causes import access
 from preflight.model import calls
+from preflight.model.call import Call, Request
 from preflight.model.observations import Loss
 from preflight.survey.agent import Agent
 from preflight.survey.connection import CallFailed, Connection
@@ -44,7 +45,7 @@ class KeeperConnection:
     def has_ended(self) -> bool:
         return self._connection.loss is not None
 
-    async def send(self, call: calls.Call[Any, T], request: calls.Request) -> T:
+    async def send(self, call: Call[Any, T], request: Request) -> T:
         """Return the reply. Raises CallFailed."""
         while True:
             renewed = self._renewed

@@ -6,7 +6,7 @@ from collections.abc import Sized
 from typing import Any, TypeVar
 
 from preflight.causes import access, incomplete
-from preflight.model.calls import Call, Request
+from preflight.model.call import Call, Request
 from preflight.model.observations import Gap
 from preflight.options import Options
 from preflight.survey.connection import CallFailed, Connection
