@@ -17,7 +17,7 @@ from preflight.advice.symptoms import without_symptoms
 from preflight.causes import Cause
 from preflight.causes.network.connections import UNREACHED
 from preflight.causes.network.interfaces import IFNAME_NO_MATCH, IFNAME_UNREACHABLE
-from preflight.causes.rendezvous import PORT_BLOCKED
+from preflight.causes.rendezvous import PORT_BLOCKED, RENDEZVOUS_CODES
 from preflight.checks.access import access_faults
 from preflight.checks.collective.faults import benchmark_faults, collective_faults, skipped_faults
 from preflight.checks.fault import Fault
@@ -221,7 +221,7 @@ def _assess(observations: Observations, set_aside: SetAside) -> Assessment:
         of_rendezvous = [fault for fault in of_rendezvous if fault.code is not PORT_BLOCKED.code]
         keeps_own_master = bool(usable)
     faults = with_ignored([*faults, *of_rendezvous, *skipped_faults(view, usable)], rules)
-    if not master and any(fault.is_ignored and fault.code.column == "master" for fault in faults):
+    if not master and any(fault.is_ignored and fault.code in RENDEZVOUS_CODES for fault in faults):
         keeps_own_master = bool(usable)
     of_job = []
     if observations.job:  # last, since the checks before the job stand as they were made

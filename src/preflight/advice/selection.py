@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from preflight.advice.moving import Slowdown, slowdowns_of_moving
+from preflight.causes.rendezvous import RENDEZVOUS_CODES
 
 if TYPE_CHECKING:
     from preflight.advice.assess import Assessment
@@ -54,7 +55,7 @@ def _failing(assessment: Assessment) -> set[str]:
         is_open = fault.severity == "fail" and not fault.excludes and not assessment.is_fixed_by_settings(fault)
         if not is_open or fault in assessment.faults_of_job:
             continue
-        may_get_a_fix = fault.code.column == "master" and not has_tried_other_master and not assessment.master
+        may_get_a_fix = fault.code in RENDEZVOUS_CODES and not has_tried_other_master and not assessment.master
         has_lost_one_end = fault.code.between_nodes and not usable.issuperset(fault.nodes)
         if not (may_get_a_fix and assessment.view.observations.options.checks_master) and not has_lost_one_end:
             found |= usable & fault.nodes.keys()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from preflight.advice.assess import Assessment
+from preflight.causes.rendezvous import RENDEZVOUS_CODES
 from preflight.checks.collective.diagnostics import passed_checks
 from preflight.checks.collective.faults import skip_reason
 from preflight.model import report
@@ -36,7 +37,7 @@ def _purpose(assessment: Assessment, group: Group) -> str:
         return group.purpose
     if len(group.nodes) < len(observations.hosts) - len(observations.aliases):
         return "with the job's settings but not all its nodes"
-    doubted = any(fault.code.column == "master" and fault.severity != "info" for fault in assessment.faults)
+    doubted = any(fault.code in RENDEZVOUS_CODES and fault.severity != "info" for fault in assessment.faults)
     if observations.options.checks_master and observations.options.rendezvous == "static" and not doubted:
         return "as the job would"
     return "with the job's settings but not its rendezvous"
