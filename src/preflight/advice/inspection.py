@@ -18,7 +18,7 @@ from preflight.model.report import JobRank
 
 @dataclass(frozen=True)
 class JobAssessment:
-    seen: JobObservations
+    observations: JobObservations
     faults: list[Fault]
     progress: str  # a sentence on what shows that the job moves, or nothing
     ranks: list[JobRank]
@@ -31,9 +31,9 @@ def _amount(number: int) -> str:
     return f"{number / 1e6:,.1f} MB" if number >= 1e5 else f"{number:,} bytes"
 
 
-def _other_progress(seen: JobObservations, ranks: list[RankActivity], waiting: set[RankActivity]) -> str:
+def _other_progress(observations: JobObservations, ranks: list[RankActivity], waiting: set[RankActivity]) -> str:
     """Return what shows that a job works, although its sockets are silent."""
-    if len(seen.ras) > 1 and seen.ras[0] != seen.ras[-1]:
+    if len(observations.ras) > 1 and observations.ras[0] != observations.ras[-1]:
         return "NCCL's counts of collectives grow."
     if busy := [rank for rank in ranks if rank.io_bytes and not rank.collective]:
         amount = _amount(sum(rank.io_bytes for rank in busy))
@@ -51,21 +51,23 @@ def _other_progress(seen: JobObservations, ranks: list[RankActivity], waiting: s
     return ""
 
 
-def _mount_fault(seen: JobObservations, ranks: list[RankActivity]) -> Fault | None:
+def _mount_fault(observations: JobObservations, ranks: list[RankActivity]) -> Fault | None:
     if not (stalled := [rank for rank in ranks if rank.on_mount]):
         return None
-    mounts = dict.fromkeys(path for rank in stalled for path in seen.samples[rank.member.node][-1].remote_mounts)
+    mounts = dict.fromkeys(
+        path for rank in stalled for path in observations.samples[rank.member.node][-1].remote_mounts
+    )
     more = [f"Network and FUSE mounts there: {', '.join(list(mounts)[:6])}"] if mounts else []
     return fault_of(storage.NO_ANSWER, stalled, ranks, "warn", *more)
 
 
-def _unexplained(seen: JobObservations, ranks: list[RankActivity], dead: list[DeadFlow]) -> Fault:
-    job, more = seen.job, list(dict.fromkeys(map(str, dead)))
+def _unexplained(observations: JobObservations, ranks: list[RankActivity], dead: list[DeadFlow]) -> Fault:
+    job, more = observations.job, list(dict.fromkeys(map(str, dead)))
     if not ranks:
         more.append(f"torchrun runs on {len(job.nodes)} of {job.least_nodes} nodes, and has started no rank")
     if job.unseen_ranks:
         more.append(f"Not on these hosts, and so not seen: {spell_ranks(job.unseen_ranks)}")
-    if job.uses_gpus and len(job.nodes) == 1 and not seen.stacks:
+    if job.uses_gpus and len(job.nodes) == 1 and not observations.stacks:
         more.append("Traffic between the GPUs of one node cannot be seen, so without stacks the job may be healthy")
     return fault_of(hangs.NO_RANK_STANDS_OUT, [], ranks, "warn", *more)
 
@@ -78,38 +80,38 @@ def _state(rank: RankActivity, waiting: set[RankActivity], is_exchanging: bool) 
     return "waiting" if rank in waiting else "computing" if rank.is_spinning or rank.is_computing else "blocked"
 
 
-def assess_job(seen: JobObservations) -> JobAssessment:
+def assess_job(observations: JobObservations) -> JobAssessment:
     """Proof comes first, then any sign of progress, and only then what merely stands out."""
-    job = seen.job
+    job = observations.job
     everyone, launchers = (
-        [RankActivity(member, seen) for member in members if member.node in seen.samples]
+        [RankActivity(member, observations) for member in members if member.node in observations.samples]
         for members in (job.ranks, job.launchers)
     )
     ranks = [rank for rank in everyone if not rank.is_gone]
-    waiting, dead = waiting_ranks(seen, ranks), dead_flows(seen, [*ranks, *launchers])
+    waiting, dead = waiting_ranks(observations, ranks), dead_flows(observations, [*ranks, *launchers])
     exchanged = sum(rank.exchanged_bytes for rank in ranks)
     if exchanged:
         progress = f"The ranks exchanged {_amount(exchanged)}."
     elif ranks:
-        progress = _other_progress(seen, ranks, waiting)
+        progress = _other_progress(observations, ranks, waiting)
     else:
         is_starting = any(own.has_busy_children for own in launchers) or all(own.is_spinning for own in launchers)
         progress = "Its launchers are starting." if launchers and is_starting and not everyone else ""
 
     stopped = [rank for rank in ranks if rank.is_stopped]
-    fault = fault_of(hangs.RANK_STOPPED, stopped, ranks, "fail") if stopped else packet_fault(seen, dead)
-    lost = list(access_faults(seen.cluster))
-    needs_lost_node = bool(seen.cluster.lost) and (
-        lacks_nodes(seen) or not seen.cluster.lost.keys().isdisjoint(job.nodes)
+    fault = fault_of(hangs.RANK_STOPPED, stopped, ranks, "fail") if stopped else packet_fault(observations, dead)
+    lost = list(access_faults(observations.cluster))
+    needs_lost_node = bool(observations.cluster.lost) and (
+        lacks_nodes(observations) or not observations.cluster.lost.keys().isdisjoint(job.nodes)
     )
     if not fault and not exchanged:
-        fault = _mount_fault(seen, ranks)
+        fault = _mount_fault(observations, ranks)
     if not fault and not progress and not needs_lost_node:
         fault = (
-            absence_fault(seen, everyone)
-            or ras_fault(seen, ranks)
+            absence_fault(observations, everyone)
+            or ras_fault(observations, ranks)
             or stack_fault(ranks, waiting)
-            or _unexplained(seen, ranks, dead)
+            or _unexplained(observations, ranks, dead)
         )
     if needs_lost_node and not progress:
         lost = [replace(own, evidence=[*own.evidence, *dict.fromkeys(map(str, dead))]) for own in lost]
@@ -119,7 +121,7 @@ def assess_job(seen: JobObservations) -> JobAssessment:
     # The keep-alives of NCCL's RAS hide when its data last moved.
     quiet = [seconds for rank in ranks if (seconds := rank.usage.quiet_seconds) is not None and not job.uses_gpus]
     return JobAssessment(
-        seen,
+        observations,
         faults=[*lost, *filter(None, [fault])],
         progress="" if fault else progress,
         ranks=[
@@ -133,6 +135,6 @@ def assess_job(seen: JobObservations) -> JobAssessment:
             for r in everyone
         ],
         dead_flows=dead,
-        still_seconds=max(seen.seconds, min(quiet, default=0.0)),
+        still_seconds=max(observations.seconds, min(quiet, default=0.0)),
         is_exchanging=bool(exchanged),
     )

@@ -26,7 +26,7 @@ class Refused(Exception):
 
 
 def _is_advised(name: str) -> bool:
-    """Tell whether a variable is of a kind that preflight gives advice on."""
+    """Tell whether a variable is of a kind that preflight recommends."""
     places = name in ("MASTER_ADDR", "MASTER_PORT", *VARIABLES) or name.endswith("_VISIBLE_DEVICES")
     return name.isidentifier() and (places or is_setting(name))
 

@@ -123,14 +123,14 @@ class Speeds:
         return [cluster for cluster in self._clusters if len(cluster) > 1]
 
     @cached_property
-    def loners(self) -> list[str]:
+    def ungrouped_nodes(self) -> list[str]:
         """The nodes that are in no group, the slowest first."""
         return sorted((cluster[0] for cluster in self._clusters if len(cluster) == 1), key=self.best.__getitem__)
 
     @cached_property
     def slow_ungrouped_nodes(self) -> list[str]:
         suspects = {node for pair in self.results if self.always(self.is_slow, pair) for node in pair}
-        return [node for node in self.loners if node in suspects]
+        return [node for node in self.ungrouped_nodes if node in suspects]
 
     @cached_property
     def group_of(self) -> dict[str, int]:
@@ -138,12 +138,12 @@ class Speeds:
 
     @cached_property
     def home_of(self) -> dict[str, int]:
-        """Each node's group. A loner belongs to the one that it was fastest with, unless it was slow with all."""
+        """Each node's group. One with none gets the group that it was fastest with, unless it was slow with all."""
         home = dict(self.group_of)
-        loners = set(self.loners)
-        for pair in sorted((pair for pair in self.results if not loners.isdisjoint(pair)), key=self.gbps):
+        ungrouped = set(self.ungrouped_nodes)
+        for pair in sorted((pair for pair in self.results if not ungrouped.isdisjoint(pair)), key=self.gbps):
             for node, peer in (pair, pair[::-1]):
-                if node in loners and peer in self.group_of and self.gbps(pair) >= SLOW_SHARE * self.usual_gbps:
+                if node in ungrouped and peer in self.group_of and self.gbps(pair) >= SLOW_SHARE * self.usual_gbps:
                     home[node] = self.group_of[peer]
         return home
 

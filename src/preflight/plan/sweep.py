@@ -14,7 +14,7 @@ from preflight.options import Options
 
 PARTNERS = 3
 MIXING_ROUNDS = 8
-_GROUPS_TRIED = 4  # for one loner
+_GROUPS_TRIED = 4  # for one ungrouped node
 _MOST_ODD_PAIRS = 20
 
 Round = list[Pair]
@@ -69,12 +69,12 @@ def cost_note(rounds: list[Round], networks: Iterable[ProbedNetwork], options: O
 def mixing_round(speeds: Speeds) -> Round:
     """Pair the nodes that fast transfers have not joined to the rest with nodes that they have not met.
 
-    A slow loner meets another loner first, as they may share a switch. Many small groups each meet the largest.
+    Slow ungrouped nodes meet one another first, as they may share a switch. Many small groups each meet the largest.
     """
-    loners, pairs = speeds.slow_ungrouped_nodes, []
+    ungrouped, pairs = speeds.slow_ungrouped_nodes, []
     small = speeds.groups[1:] if len(speeds.groups) > _GROUPS_TRIED else []
-    free = dict.fromkeys([*loners, *(speeds.groups[0] if speeds.groups else [])])
-    for node in loners:
+    free = dict.fromkeys([*ungrouped, *(speeds.groups[0] if speeds.groups else [])])
+    for node in ungrouped:
         if node in free:
             del free[node]
             if partner := next((other for other in free if (node, other) not in speeds.results), None):
@@ -97,8 +97,8 @@ def _across(speeds: Speeds, ends: Iterable[tuple[int, int]]) -> Iterator[Pair]:
                 yield from (pair for pair in pairs if pair not in speeds.alone)
 
 
-def _loners_with_groups(speeds: Speeds) -> Iterator[Pair]:
-    """Yield each slow loner both ways with each group, since one of them is its own."""
+def _ungrouped_with_groups(speeds: Speeds) -> Iterator[Pair]:
+    """Yield each slow ungrouped node both ways with each group, since one of them is its own."""
     place = {node: at for at, node in enumerate(speeds.nodes)}
     for node in speeds.slow_ungrouped_nodes:
         met = speeds.groups_met_alone(node)
@@ -122,8 +122,8 @@ def _without_a_good_transfer(speeds: Speeds) -> Iterator[Pair]:
 
 def _odd_pairs(speeds: Speeds) -> list[Pair]:
     """Return the pairs that still stand out, the slowest first. Past a few, more of them would show nothing new."""
-    loners = set(speeds.slow_ungrouped_nodes) if speeds.groups else set()
-    odd = [pair for pair in speeds.results if loners.isdisjoint(pair) and not speeds.crosses_groups(pair)]
+    ungrouped = set(speeds.slow_ungrouped_nodes) if speeds.groups else set()
+    odd = [pair for pair in speeds.results if ungrouped.isdisjoint(pair) and not speeds.crosses_groups(pair)]
     if sum(pair in speeds.alone for pair in odd) >= _MOST_ODD_PAIRS:
         return []
     return sorted((pair for pair in odd if speeds.always(speeds.stands_out, pair)), key=speeds.gbps)
@@ -134,7 +134,7 @@ def next_alone(speeds: Speeds) -> Pair | None:
     others = range(1, len(speeds.groups))
     candidates = itertools.chain(
         _across(speeds, ((0, other) for other in others[:_GROUPS_TRIED])),
-        _loners_with_groups(speeds),
+        _ungrouped_with_groups(speeds),
         _across(speeds, ((0, other) for other in others)),
         _across(speeds, itertools.combinations(others, 2)),
         _without_a_good_transfer(speeds),

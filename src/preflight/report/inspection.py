@@ -22,23 +22,23 @@ _ALLOWING_STACKS = (
 
 
 def _untested(assessment: JobAssessment) -> Iterator[str]:
-    seen = assessment.seen
-    for reason, nodes in group_by(seen.stackless, seen.stackless.__getitem__).items():
+    observations = assessment.observations
+    for reason, nodes in group_by(observations.stackless, observations.stackless.__getitem__).items():
         yield f"no stacks were read on {brief(nodes, 24)}, since {reason}"
-    if seen.ras_refusal:
-        yield f"RAS was not used, since {seen.ras_refusal}"
-    if seen.job.unseen_ranks and assessment.progress:
-        yield f"it did not find {spell_ranks(seen.job.unseen_ranks)}"
-    for gap in seen.cluster.gaps:
+    if observations.ras_refusal:
+        yield f"RAS was not used, since {observations.ras_refusal}"
+    if observations.job.unseen_ranks and assessment.progress:
+        yield f"it did not find {spell_ranks(observations.job.unseen_ranks)}"
+    for gap in observations.cluster.gaps:
         yield f"a bug in preflight kept it from reading {gap.subject} on {gap.node} ({gap.error})"
 
 
 def _notes(assessment: JobAssessment) -> Iterator[str]:
-    seen = assessment.seen
-    yield from seen.cluster.notes
-    if not seen.job.is_numbered:
+    observations = assessment.observations
+    yield from observations.cluster.notes
+    if not observations.job.is_numbered:
         yield "No variable gives the ranks' numbers, so they are counted by node, in the order of their start."
-    if NOT_ALLOWED in seen.stackless.values():
+    if NOT_ALLOWED in observations.stackless.values():
         yield _ALLOWING_STACKS
     if assessment.progress:
         yield assessment.progress
@@ -46,21 +46,24 @@ def _notes(assessment: JobAssessment) -> Iterator[str]:
         yield f"No data was seen to move between the ranks for {assessment.still_seconds:,.0f} s."
 
 
-def _node(name: str, seen: JobObservations, findings: list[Finding]) -> Node:
+def _node(name: str, observations: JobObservations, findings: list[Finding]) -> Node:
     """A node with no part in the job was not checked."""
     own = [finding for finding in findings if name in finding.nodes]
-    status: Status = verdict_of(own) if own or name in seen.samples else "skipped"
-    facts = seen.facts.get(name)
-    machine = seen.cluster.pods.get(name, (facts.machine or None) if facts else None)
-    node = Node(name, status, machine=machine, in_pod=name in seen.cluster.pods)
+    status: Status = verdict_of(own) if own or name in observations.samples else "skipped"
+    facts = observations.facts.get(name)
+    machine = observations.cluster.pods.get(name, (facts.machine or None) if facts else None)
+    node = Node(name, status, machine=machine, in_pod=name in observations.cluster.pods)
     return replace(node, hostname=facts.hostname, boot_id=facts.boot_id, machine=machine) if facts else node
 
 
 def inspection_report(assessment: JobAssessment, started: str, seconds: float) -> Report:
-    seen = assessment.seen
-    places = {name: seen.facts[name].place if name in seen.facts else "unknown" for name in seen.cluster.hosts}
-    findings = worst_first(findings_from(assessment.faults, places | dict.fromkeys(seen.cluster.pods, "pod")))
-    nodes = [_node(name, seen, findings) for name in seen.cluster.hosts]
+    observations = assessment.observations
+    places = {
+        name: observations.facts[name].place if name in observations.facts else "unknown"
+        for name in observations.cluster.hosts
+    }
+    findings = worst_first(findings_from(assessment.faults, places | dict.fromkeys(observations.cluster.pods, "pod")))
+    nodes = [_node(name, observations, findings) for name in observations.cluster.hosts]
     machines = machines_of(nodes)
     return Report(
         schema=SCHEMA,
@@ -72,10 +75,10 @@ def inspection_report(assessment: JobAssessment, started: str, seconds: float) -
         command="inspect",
         version=__version__,
         started=started,
-        timings={"watch": round(seen.seconds, 3), "total": round(seconds, 3)},
+        timings={"watch": round(observations.seconds, 3), "total": round(seconds, 3)},
         notes=list(_notes(assessment)),
         progress=bool(assessment.progress),
-        name=seen.cluster.options.name or "",
+        name=observations.cluster.options.name or "",
         untested=list(_untested(assessment)),
         job_ranks=assessment.ranks,
     )

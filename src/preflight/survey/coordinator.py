@@ -78,7 +78,7 @@ async def _measure(cluster: Cluster, mesh: Mesh) -> None:
 
 
 async def _settle(cluster: Cluster) -> None:
-    """Verify whatever a lost node or a late fault has changed in the advice."""
+    """Verify whatever a lost node or a late fault has changed in the recommendation."""
     await cluster.roll_call()
     if backend := backend_of(cluster.observations):
         with cluster.stage("collective"):

@@ -56,17 +56,17 @@ def _packed_py_spy() -> str:
 
 
 class _Inspection:
-    def __init__(self, cluster: Cluster, seen: JobObservations, lists: dict[str, ProcessList]) -> None:
-        self._cluster, self._seen, self._lists = cluster, seen, lists
-        self._members = group_by(seen.job.members, lambda member: member.node)
-        self._ranks = group_by(seen.job.ranks, lambda member: member.node)
+    def __init__(self, cluster: Cluster, observations: JobObservations, lists: dict[str, ProcessList]) -> None:
+        self._cluster, self._observations, self._lists = cluster, observations, lists
+        self._members = group_by(observations.job.members, lambda member: member.node)
+        self._ranks = group_by(observations.job.ranks, lambda member: member.node)
         self._traced: list[str] = []
 
     def _record(self, **changes: Any) -> None:
-        self._seen = replace(self._seen, cluster=self._cluster.observations, **changes)
+        self._observations = replace(self._observations, cluster=self._cluster.observations, **changes)
 
     async def _sample(self) -> JobAssessment:
-        ports, before = self._seen.job.ports, self._seen.samples
+        ports, before = self._observations.job.ports, self._observations.samples
         found = await self._cluster.ask_each(
             self._members,
             lambda agent: calls.sample_job(agent, [m.process.pid for m in self._members[agent.node]], ports),
@@ -74,7 +74,7 @@ class _Inspection:
         if found and not any(sample.processes for sample in found.values()):
             raise InputError("the job ended while it was watched; preflight explain reads its logs")
         self._record(samples={node: [*before.get(node, []), sample] for node, sample in found.items()})
-        return assess_job(self._seen)
+        return assess_job(self._observations)
 
     async def _send_py_spy(self) -> None:
         stackless = {}
@@ -92,7 +92,7 @@ class _Inspection:
 
     async def _read_stacks(self, pids: dict[str, list[int]]) -> None:
         found = await self._cluster.ask_each(pids, lambda agent: calls.read_stacks(agent, pids[agent.node]))
-        known = dict(self._seen.stacks)
+        known = dict(self._observations.stacks)
         for node, own in found.items():
             for pid, stack in zip(pids[node], own, strict=True):
                 if stack:
@@ -103,25 +103,25 @@ class _Inspection:
         """Read the ranks' stacks, and then those of the workers for which a rank waits."""
         await self._read_stacks({node: [rank.process.pid for rank in self._ranks[node]] for node in self._traced})
         workers: dict[str, list[int]] = {}
-        for node, samples in self._seen.samples.items():
+        for node, samples in self._observations.samples.items():
             for usage in samples[-1].processes:
-                if stacks.waits_for_loader(self._seen.stacks.get((node, usage.pid), [[]])[-1]):
+                if stacks.waits_for_loader(self._observations.stacks.get((node, usage.pid), [[]])[-1]):
                     workers.setdefault(node, []).extend(child.pid for child in usage.children)
         await self._read_stacks(workers)
-        read = {node for node, _ in self._seen.stacks}
-        stackless = {node: why for node, why in self._seen.stackless.items() if node not in read}
+        read = {node for node, _ in self._observations.stacks}
+        stackless = {node: why for node, why in self._observations.stackless.items() if node not in read}
         self._record(
             stackless=stackless | {node: "py-spy could not read them" for node in self._traced if node not in read}
         )
 
     async def _probe(self, assessment: JobAssessment) -> None:
         """Tell which end of a dead connection is at fault, by probing between a few nodes on preflight's own ports."""
-        seen = self._seen
-        dead = [own for own in assessment.dead_flows if own.target in seen.job.nodes]
+        observations = self._observations
+        dead = [own for own in assessment.dead_flows if own.target in observations.job.nodes]
         used = {address for own in dead for address in (own.flow.address, own.flow.peer)}
         endpoints = {
-            node: [Endpoint(node, a.interface, a.ip, a.prefix, a.scope) for a in seen.facts[node].addresses]
-            for node in seen.job.nodes
+            node: [Endpoint(node, a.interface, a.ip, a.prefix, a.scope) for a in observations.facts[node].addresses]
+            for node in observations.job.nodes
         }
         interfaces = {endpoint.interface for own in endpoints.values() for endpoint in own if endpoint.ip in used}
         versions = {":" in address for address in used}
@@ -146,7 +146,7 @@ class _Inspection:
 
     async def _ras_service(self) -> tuple[str, int] | str:
         """Return a node and a port at which only this job answers, or why RAS must not be asked."""
-        job = self._seen.job
+        job = self._observations.job
         libraries = {
             (rank.node, path): rank.process.pid
             for rank in job.ranks
@@ -202,7 +202,7 @@ class _Inspection:
         if assessment.is_exchanging and assessment.progress:
             if watch.ras:
                 self._record(ras_refusal="the job moves, and a query is a risk")
-            return assess_job(self._seen)
+            return assess_job(self._observations)
         deadline = time.monotonic() + watch.seconds
         await asyncio.gather(self._send_py_spy(), self._probe(assessment))
         for left in reversed(range(_STACK_SAMPLES)):
@@ -218,14 +218,14 @@ class _Inspection:
             await asyncio.sleep(watch.seconds / 2)
             await self._look_at_stacks()
             assessment = await self._sample()
-        if assessment.dead_flows and not self._seen.probes:
+        if assessment.dead_flows and not self._observations.probes:
             await self._probe(assessment)
-        return assess_job(self._seen)
+        return assess_job(self._observations)
 
 
 def _may_be_a_long_step(assessment: JobAssessment, watch: Watch) -> bool:
-    seen = assessment.seen
-    is_early = assessment.still_seconds < _LONG_STEP_SECONDS and seen.seconds < 5 * watch.seconds
+    observations = assessment.observations
+    is_early = assessment.still_seconds < _LONG_STEP_SECONDS and observations.seconds < 5 * watch.seconds
     return is_early and any(fault.cause is hangs.NO_RANK_STANDS_OUT for fault in assessment.faults)
 
 
@@ -267,9 +267,9 @@ async def inspect_job(hosts: HostList, options: Options, connect: Connect, progr
             facts, lists = await _list_processes(cluster, hosts.hosts, connect)
         if not (jobs := find_jobs(lists, facts)):
             raise _none_found(cluster, list(facts))
-        seen = JobObservations(cluster.observations, facts, watch.choose(jobs, next(iter(lists.values())).user))
+        observations = JobObservations(cluster.observations, facts, watch.choose(jobs, next(iter(lists.values())).user))
         with cluster.stage("watch"):
-            assessment = await _Inspection(cluster, seen, lists).run(watch)
+            assessment = await _Inspection(cluster, observations, lists).run(watch)
     finally:
         await cluster.close()
     return inspection_report(assessment, started, time.monotonic() - clock)

@@ -15,13 +15,13 @@ from preflight.text import count
 _STARTING_SECONDS = 120  # until then, a node may only be slow to start
 
 
-def lacks_nodes(seen: JobObservations) -> bool:
-    return bool(seen.job.unseen_ranks) or len(seen.job.nodes) < seen.job.least_nodes
+def lacks_nodes(observations: JobObservations) -> bool:
+    return bool(observations.job.unseen_ranks) or len(observations.job.nodes) < observations.job.least_nodes
 
 
-def _gone(seen: JobObservations, ranks: list[RankActivity]) -> tuple[list[int], list[str]]:
+def _gone(observations: JobObservations, ranks: list[RankActivity]) -> tuple[list[int], list[str]]:
     """Return the ranks that have surely ended, and their nodes. Others may run on nodes that were not listed."""
-    job, unseen = seen.job, set(seen.job.unseen_ranks)
+    job, unseen = observations.job, set(observations.job.unseen_ranks)
     homes = {rank.member.rank: rank.member.node for rank in ranks if rank.is_gone}
     for member in job.ranks if unseen else []:
         homes |= dict.fromkeys(unseen.intersection(member.position.on_node if member.position else ()), member.node)
@@ -36,10 +36,10 @@ def _gone(seen: JobObservations, ranks: list[RankActivity]) -> tuple[list[int], 
     return sorted(homes), list(homes.values())
 
 
-def absence_fault(seen: JobObservations, ranks: list[RankActivity]) -> Fault | None:
-    job, present = seen.job, [rank for rank in ranks if not rank.is_gone]
-    gone, nodes = _gone(seen, ranks)
-    idle = [node for node in seen.facts if node not in job.nodes]
+def absence_fault(observations: JobObservations, ranks: list[RankActivity]) -> Fault | None:
+    job, present = observations.job, [rank for rank in ranks if not rank.is_gone]
+    gone, nodes = _gone(observations, ranks)
+    idle = [node for node in observations.facts if node not in job.nodes]
     # Ranks that have exchanged data had all joined.
     has_run = any(rank.usage.quiet_seconds is not None for rank in present) and not any(
         rank.collective == "init_process_group" for rank in present
@@ -56,7 +56,7 @@ def absence_fault(seen: JobObservations, ranks: list[RankActivity]) -> Fault | N
             ranks=gone,
             evidence=places(present),
         )
-    if has_run or not idle or not lacks_nodes(seen):
+    if has_run or not idle or not lacks_nodes(observations):
         return None
     wanted = count(job.size, "rank") if job.size else count(job.least_nodes, "node")
     evidence = [f"The job needs {wanted}, and has waited on {brief(job.nodes)} for {job.age:,.0f} s"]

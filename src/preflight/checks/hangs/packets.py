@@ -26,9 +26,9 @@ class DeadFlow(NamedTuple):
         return f"{self.source} tries to {what} to {peer}{port}, and its retransmissions get no answer"
 
 
-def dead_flows(seen: JobObservations, members: list[RankActivity]) -> list[DeadFlow]:
+def dead_flows(observations: JobObservations, members: list[RankActivity]) -> list[DeadFlow]:
     return [
-        DeadFlow(own.member.node, seen.addresses.node_of(flow.peer, own.member.node), flow)
+        DeadFlow(own.member.node, observations.addresses.node_of(flow.peer, own.member.node), flow)
         for own in members
         for flow in own.usage.flows
         if flow.unanswered >= _RETRANSMISSIONS and not flow.sent
@@ -47,13 +47,17 @@ def _common_ends(pairs: set[frozenset[str]]) -> list[str]:
     return blamed
 
 
-def packet_fault(seen: JobObservations, dead: list[DeadFlow]) -> Fault | None:
-    inside = [own for own in dead if own.target in seen.job.nodes]
+def packet_fault(observations: JobObservations, dead: list[DeadFlow]) -> Fault | None:
+    inside = [own for own in dead if own.target in observations.job.nodes]
     if not inside:
         return None
     pairs = {frozenset((own.source, own.target or "")) for own in inside}
     # If no probe passes, the cluster may only allow the job's own ports.
-    failed = [pair for pair, passed in seen.probes.items() if not passed] if any(seen.probes.values()) else []
+    failed = (
+        [pair for pair, passed in observations.probes.items() if not passed]
+        if any(observations.probes.values())
+        else []
+    )
     blamed = _common_ends(pairs | set(map(frozenset, failed)))
     # Nodes that cannot connect to one port, and reach its node otherwise, point at that node.
     if not failed and all(own.flow.is_connecting for own in inside) and len(blamed) > 1:

@@ -40,11 +40,11 @@ class RankActivity:
     """One rank or launcher, over the whole watch."""
 
     member: JobProcess
-    seen: JobObservations
+    observations: JobObservations
 
     @cached_property
     def _history(self) -> list[Usage | None]:
-        pid, samples = self.member.process.pid, self.seen.samples[self.member.node]
+        pid, samples = self.member.process.pid, self.observations.samples[self.member.node]
         return [next((usage for usage in sample.processes if usage.pid == pid), None) for sample in samples]
 
     @cached_property
@@ -74,21 +74,21 @@ class RankActivity:
         return next((own for own in waiting if self._always(own.pid, "DS") and not own.file_bytes), None)
 
     def is_store(self, flow: Flow) -> bool:
-        return flow.port in self.seen.job.ports or flow.peer_port in self.seen.job.ports
+        return flow.port in self.observations.job.ports or flow.peer_port in self.observations.job.ports
 
     def _is_to_a_rank(self, flow: Flow) -> bool:
-        job, node = self.seen.job, self.seen.addresses.node_of(flow.peer, self.member.node)
+        job, node = self.observations.job, self.observations.addresses.node_of(flow.peer, self.member.node)
         return not self.is_store(flow) and (node in job.nodes if node else bool(job.unseen_ranks))
 
     @cached_property
     def exchanged_bytes(self) -> int:
         """What it has received from other ranks over TCP."""
-        least = _KEEP_ALIVE_RATE * (self.seen.seconds + 1) if self.seen.job.uses_gpus else 0
+        least = _KEEP_ALIVE_RATE * (self.observations.seconds + 1) if self.observations.job.uses_gpus else 0
         return sum(flow.received for flow in self.usage.flows if flow.received > least and self._is_to_a_rank(flow))
 
     @property
     def has_link_traffic(self) -> bool:
-        return self.usage.link_bytes > _LINK_RATE * self.seen.seconds
+        return self.usage.link_bytes > _LINK_RATE * self.observations.seconds
 
     @cached_property
     def io_bytes(self) -> int:
@@ -97,11 +97,11 @@ class RankActivity:
         of_store = sum(flow.sent + flow.received for flow in flows if self.is_store(flow))  # it counts as files too
         remote = sum(flow.sent + flow.received for flow in flows if not self.is_store(flow))
         total = max(sum(own.file_bytes for own in self._family) - of_store, remote)
-        return total if total > _LOGGING_RATE * self.seen.seconds else 0
+        return total if total > _LOGGING_RATE * self.observations.seconds else 0
 
     def _is_busy(self, usage: Usage) -> bool:
         """On a crowded node, a process that always wants a core may get little of one."""
-        return usage.cpu_seconds > _BUSY_SHARE * self.seen.seconds or self._always(usage.pid, "R")
+        return usage.cpu_seconds > _BUSY_SHARE * self.observations.seconds or self._always(usage.pid, "R")
 
     @property
     def is_spinning(self) -> bool:
@@ -114,7 +114,7 @@ class RankActivity:
     @property
     def is_computing(self) -> bool:
         """Whether it surely works. With GPUs a rank also spins while it waits, so only its children tell."""
-        return self.has_busy_children or (self.is_spinning and not self.seen.job.uses_gpus)
+        return self.has_busy_children or (self.is_spinning and not self.observations.job.uses_gpus)
 
     @property
     def takes_steps(self) -> bool:
@@ -123,11 +123,11 @@ class RankActivity:
 
     @cached_property
     def stack(self) -> stacks.Stack:
-        return self.seen.stacks.get(self.member.key, [[]])[-1]
+        return self.observations.stacks.get(self.member.key, [[]])[-1]
 
     @property
     def has_moved_on(self) -> bool:
-        return len(set(map(stacks.place, self.seen.stacks.get(self.member.key, [])))) > 1
+        return len(set(map(stacks.place, self.observations.stacks.get(self.member.key, [])))) > 1
 
     @cached_property
     def collective(self) -> str:
@@ -140,7 +140,7 @@ class RankActivity:
         """Whether the kernel shows what it would for a rank in a collective."""
         if self.is_computing or stacks.waits_for_loader(self.stack):
             return False
-        return "futex" in self.usage.waits_in or (self.seen.job.uses_gpus and self.is_spinning)
+        return "futex" in self.usage.waits_in or (self.observations.job.uses_gpus and self.is_spinning)
 
     def _kernel_view(self, usage: Usage) -> str:
         if usage.state in "Tt":
@@ -154,7 +154,7 @@ class RankActivity:
     def _workers(self) -> Iterator[str]:
         """Yield the places of the loader's workers that may be what holds the rank up."""
         for child in self._family[1:]:
-            stack = self.seen.stacks.get((self.member.node, child.pid), [[]])[-1]
+            stack = self.observations.stacks.get((self.member.node, child.pid), [[]])[-1]
             if work := stacks.loader_work(stack):
                 yield f"{stacks.describe(work)}, {self._kernel_view(child)}"
             elif not stack and child.name == "pt_data_worker" and not re.search("poll|futex", child.waits_in):

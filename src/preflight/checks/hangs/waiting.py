@@ -13,13 +13,13 @@ from preflight.model.live.observations import JobObservations
 from preflight.text import group_by
 
 
-def waiting_ranks(seen: JobObservations, ranks: list[RankActivity]) -> set[RankActivity]:
+def waiting_ranks(observations: JobObservations, ranks: list[RankActivity]) -> set[RankActivity]:
     """Return the ranks that wait for others."""
     present = [rank for rank in ranks if not rank.is_gone and not rank.is_stopped]
     waiting = {rank for rank in present if (rank.collective if rank.stack else rank.looks_waiting)}
     # `work.wait()` and `loss.item()` leave no frame of torch's. They show as a line at which most ranks stand.
     unsure = [rank for rank in present if rank.stack and not rank.collective]
-    on_gpus, none_known = seen.job.uses_gpus, not waiting
+    on_gpus, none_known = observations.job.uses_gpus, not waiting
     for group in group_by(unsure, lambda rank: stacks.place(rank.stack)).values():
         is_usual = 2 * len(group) > len(present)
         if is_usual and on_gpus and none_known and not stacks.waits_for_loader(group[0].stack):
@@ -55,16 +55,16 @@ def _launches(counts: Mapping[str, int], kinds: list[str]) -> str:
     return ", ".join(f"{counts.get(kind, 0):,} {kind}" for kind in kinds)
 
 
-def ras_fault(seen: JobObservations, ranks: list[RankActivity]) -> Fault | None:
+def ras_fault(observations: JobObservations, ranks: list[RankActivity]) -> Fault | None:
     """Compare how many collectives the ranks have launched. One that leads in any communicator only waits there."""
     by_process = {rank.member.key: rank for rank in ranks}
     behind: dict[RankActivity, str] = {}
     ahead: set[RankActivity] = set()
-    for communicator in seen.ras[-1].communicators if seen.ras else []:
+    for communicator in observations.ras[-1].communicators if observations.ras else []:
         counts = {
             rank: own.collective_counts
             for own in communicator.ranks
-            if (rank := by_process.get((seen.addresses.node_of(own.host, ranks[0].member.node) or "", own.pid)))
+            if (rank := by_process.get((observations.addresses.node_of(own.host, ranks[0].member.node) or "", own.pid)))
         }
         most = {kind: max(own.get(kind, 0) for own in counts.values()) for kind in next(iter(counts.values()), {})}
         kinds = [kind for kind in most if any(own.get(kind, 0) != most[kind] for own in counts.values())]

@@ -1,4 +1,4 @@
-"""Mend the names of nodes in lines that ranks wrote into one another, as in "cuda12.4gpu1" or "u1"."""
+"""Repair the names of nodes in lines that ranks wrote into one another, as in "cuda12.4gpu1" or "u1"."""
 
 from __future__ import annotations
 
