@@ -5,10 +5,10 @@ from dataclasses import fields
 import pytest
 
 from preflight import InputError
-from preflight.api import options_from_keywords
+from preflight.api import _INTERNAL, options_from_keywords
 from preflight.options import Options
 
-SWITCHES = [field.name for field in fields(Options) if isinstance(field.default, bool)]
+SWITCHES = [field.name for field in fields(Options) if isinstance(field.default, bool) and field.name not in _INTERNAL]
 
 
 def test_a_path_is_taken_as_text_and_none_as_the_default(tmp_path):
