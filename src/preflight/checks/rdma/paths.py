@@ -79,8 +79,8 @@ def _rails_to_drop(probes: Probes, breaks: list[Break], nodes: Collection[str]) 
     passed = probes.outcome.working
     choices = (damaged, dead) if 2 * len(damaged - dead) <= len(alive) else (dead,)
     for rails in choices:
-        cabled = (pair for rail in rails for pair in combinations(survey.rails[rail], 2) if survey.by_subnet)
-        if any(survey.rails_between(*pair) <= rails for pair in cabled):
+        cabled = (pair for rail in rails for pair in combinations(survey.rails[rail], 2))
+        if survey.by_subnet and any(survey.rails_between(*pair) <= rails for pair in cabled):
             continue
         if rails and all(any(e in passed and e.rail not in rails for e in survey.needed[node]) for node in nodes):
             return rails
